@@ -1,0 +1,101 @@
+"""Helpers for batches: pytrees of arrays that share their first axis."""
+
+import secrets
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+PyTree: TypeAlias = Any
+Key: TypeAlias = jax.Array | int | None
+
+
+def as_key(key: Key) -> jax.Array:
+    """A JAX key from a key or a seed, or from fresh entropy when there is neither."""
+    if key is None:
+        return jax.random.fold_in(jax.random.key(secrets.randbits(32)), secrets.randbits(32))
+    return jax.random.key(key) if isinstance(key, int | np.integer) else key
+
+
+def numpy_rng(key: jax.Array) -> np.random.Generator:
+    return np.random.default_rng(np.asarray(jax.random.key_data(key)))
+
+
+def count(batch: PyTree) -> int:
+    lengths = {np.shape(leaf)[:1] for leaf in jax.tree.leaves(batch)}
+    if len(lengths) != 1 or () in lengths:
+        shapes = jax.tree.map(np.shape, batch)
+        raise ValueError(f"Expected arrays that share a leading batch axis, got shapes {shapes}.")
+    return lengths.pop()[0]
+
+
+def take(batch: PyTree, rows: Any) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[rows], batch)
+
+
+def flat(x: jax.Array) -> jax.Array:
+    return x.reshape(len(x), int(np.prod(x.shape[1:])))
+
+
+def per_row(values: jax.Array, like: jax.Array) -> jax.Array:
+    """One value per input, shaped to broadcast against the batch `like`."""
+    return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
+
+
+def select(condition: jax.Array, chosen: PyTree, other: PyTree) -> PyTree:
+    return jax.tree.map(lambda a, b: jnp.where(per_row(condition, a), a, b), chosen, other)
+
+
+def finite_rows(batch: PyTree) -> jax.Array:
+    rows = [flat(jnp.isfinite(leaf)).all(axis=1) for leaf in jax.tree.leaves(batch)]
+    return jnp.stack(rows).all(axis=0)
+
+
+def agree(first: PyTree, second: PyTree) -> bool:
+    """Whether two sets of outputs are the same, allowing for another device's arithmetic."""
+    ours, theirs = jax.tree.leaves(first), jax.tree.leaves(second)
+    if list(map(np.shape, ours)) != list(map(np.shape, theirs)):
+        return False
+    for pair in zip(ours, theirs, strict=True):
+        a, b = (np.nan_to_num(np.asarray(leaf, float)) for leaf in pair)
+        tolerance = 3e-3 if pair[0].dtype.itemsize > 2 else 5e-2
+        if np.abs(a - b).max() > tolerance * np.abs(a).max():
+            return False
+    return True
+
+
+def is_traced(tree: PyTree) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def check(validate: Callable[..., None], *values: PyTree) -> None:
+    """Run a check on values: now, or under `jit` when the compiled program has them."""
+    if is_traced(values):
+        jax.debug.callback(validate, *values)
+    else:
+        validate(*values)
+
+
+def default_batch_size() -> int:
+    """Small enough for a CPU's caches, or large enough to fill an accelerator."""
+    return 64 if jax.default_backend() == "cpu" else 512
+
+
+def in_batches(
+    function: Callable[..., PyTree], *batches: PyTree, size: int | None = None
+) -> PyTree:
+    """Apply a row-wise function `size` rows at a time, so that memory follows `size`.
+
+    A short last batch is padded, and so compiles nothing anew.
+    """
+    total, size = count(batches), size or default_batch_size()
+    if total <= size or is_traced(batches):
+        return function(*batches)
+    parts = []
+    for start in range(0, total, size):
+        part = function(*take(batches, np.minimum(np.arange(start, start + size), total - 1)))
+        parts.append(jax.block_until_ready(part))
+    join: Any = jnp.concatenate if is_traced(parts) else np.concatenate
+    return jax.tree.map(lambda *leaves: jnp.asarray(join(leaves)[:total]), *parts)

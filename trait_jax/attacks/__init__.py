@@ -1,0 +1,29 @@
+"""Evasion attacks on any JAX function of a batch, or on an NNX model.
+
+Each is called as `attack(model, x, y, ...)`, accepts the keywords of `Options`, and returns an
+`AttackResult`. They also work under `jit`. A new attack is a `Search` handed to `run`.
+"""
+
+from trait_jax.attacks._boundary import boundary
+from trait_jax.attacks._carlini_wagner import carlini_wagner
+from trait_jax.attacks._deepfool import deepfool
+from trait_jax.attacks._gradient import bim, fgsm, pgd
+from trait_jax.attacks._jsma import jsma
+from trait_jax.attacks._problem import Problem, Search, State
+from trait_jax.attacks._run import AttackResult, Options, run
+
+__all__ = [
+    "AttackResult",
+    "Options",
+    "Problem",
+    "Search",
+    "State",
+    "bim",
+    "boundary",
+    "carlini_wagner",
+    "deepfool",
+    "fgsm",
+    "jsma",
+    "pgd",
+    "run",
+]

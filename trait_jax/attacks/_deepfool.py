@@ -1,0 +1,80 @@
+"""DeepFool."""
+
+from dataclasses import dataclass, field
+from typing import Unpack
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from trait_jax.arrays import per_row
+from trait_jax.attacks._bisection import Bisection
+from trait_jax.attacks._norms import INF, TINY, as_norm, direction, dual_length, length
+from trait_jax.attacks._problem import Problem, State
+from trait_jax.attacks._run import AttackResult, Options, run
+from trait_jax.models import Model
+from trait_jax.tasks import FAR
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class _DeepFool:
+    steps: int
+    overshoot: float
+    candidates: int = field(metadata={"static": True})
+
+    def begin(self, problem: Problem) -> jax.Array:
+        return problem.x
+
+    def advance(self, problem: Problem, state: State) -> State:
+        def nearest(point: jax.Array) -> jax.Array:
+            margins = problem.margins(problem.model(point))
+            return -jax.lax.top_k(-margins, min(self.candidates, margins.shape[1]))[0]
+
+        point = state.work
+        candidate = problem.admit(point)
+        margins, pull_back = jax.vjp(nearest, candidate)
+
+        def reach(pick: jax.Array, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
+            gradient = pull_back(jnp.broadcast_to(pick, margins.shape))[0]
+            gradient = problem.usable(jnp.nan_to_num(gradient, posinf=0, neginf=0), point)
+            slope = dual_length(gradient, problem.norm)
+            return jnp.where((slope > 0) & (margin < FAR / 2), margin / slope, jnp.inf), gradient
+
+        distances, gradients = jax.vmap(reach)(jnp.eye(margins.shape[1]), margins.T)
+        distance = distances.min(axis=0)
+        unit = direction(gradients[distances.argmin(axis=0), jnp.arange(len(point))], problem.norm)
+
+        # A step must be long enough to get past rounding, and past float noise at the boundary.
+        least = jnp.maximum(
+            0.1 * problem.grid.min() / (length(unit, INF) + TINY),
+            self.overshoot * length(point - problem.x, problem.norm),
+        )
+        size = jnp.maximum(distance * (1 + self.overshoot), least)
+        fooled = margins[:, 0] < 0
+        return state._replace(
+            best=candidate,
+            found=fooled,
+            done=fooled | ~jnp.isfinite(distance),
+            work=problem.confine(point - per_row(size, unit) * unit),
+        )
+
+
+def deepfool(
+    model: Model,
+    x: ArrayLike,
+    y: ArrayLike,
+    *,
+    norm: float | str = 2,
+    steps: int = 100,
+    overshoot: float = 0.02,
+    candidates: int = 9,
+    **options: Unpack[Options],
+) -> AttackResult:
+    """Step to the nearest linearised boundary until one is crossed (Moosavi-Dezfooli et al. 2016).
+
+    Each step weighs the `candidates` boundaries with the smallest margins. A bisection at the end
+    takes back what the last step overshot.
+    """
+    searches = _DeepFool(steps, overshoot, candidates), Bisection()
+    return run(searches, model, x, y, options, norm=as_norm(norm))

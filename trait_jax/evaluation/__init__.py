@@ -1,0 +1,1 @@
+"""Measures a detector, and draws what was measured."""

@@ -1,0 +1,6 @@
+"""Our recipe: small signals, fused by three channels that cannot outvote each other."""
+
+from trait_jax.recipes.fused.evidence import Evidence
+from trait_jax.recipes.fused.recipe import FusedRecipe, FusedScorer
+
+__all__ = ["Evidence", "FusedRecipe", "FusedScorer"]

@@ -1,0 +1,127 @@
+"""Joins the signals into three channels, and the channels into one score."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from trait_jax.arrays import numpy_rng
+from trait_jax.recipes.fused.one_class import OneClass
+from trait_jax.recipes.fused.rehearsed import FOLDS, fit_rehearsed
+from trait_jax.recipes.scaling import Scaling
+
+SHARES = {"rehearsed": 0.7, "one-class": 0.12, "history": 0.18}
+"""Roughly how the false rejections are divided among the channels."""
+
+_BENIGN_WEIGHTS = {"clean": 1.0, "noisy": 0.05, "grainy": 0.005, "compressed": 0.3}
+"""Heavy noise weighs little, since accepting all of it would let one-step attacks through."""
+
+_TRAINING_ROWS = 30_000
+_FEWEST_PROBES = 100
+
+Values = Mapping[str, jax.Array | np.ndarray]
+
+
+class Samples(NamedTuple):
+    """Each signal's values on some inputs, and which benign input each was made from."""
+
+    values: Values
+    origin: np.ndarray
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Channel:
+    """A head on some signals, rescaled to about minus the log of its share of the benign tail."""
+
+    head: Callable[[jax.Array], jax.Array]
+    scaling: Scaling
+    signals: tuple[str, ...] = field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Fusion:
+    scalings: dict[str, Scaling]
+    channels: dict[str, Channel]
+
+    @jax.jit
+    def __call__(self, values: Values) -> tuple[jax.Array, dict[str, jax.Array]]:
+        """The score, and the features behind it."""
+        z = {name: scaling(jnp.asarray(values[name])) for name, scaling in self.scalings.items()}
+        scores = {
+            f"channel/{name}": c.scaling(c.head(jnp.concatenate([z[s] for s in c.signals], axis=1)))
+            for name, c in self.channels.items()
+        }
+        peaks = {name: columns.max(axis=1) for name, columns in z.items()}
+        raw = {f"values/{name}": jnp.asarray(values[name]) for name in z}
+        # Never below the highest channel, so calm ones cannot talk an alarmed one down.
+        return jax.nn.logsumexp(jnp.stack(list(scores.values())), axis=0), peaks | scores | raw
+
+
+def _by_upper_tail(values: np.ndarray) -> Scaling:
+    """Units in which the benign median is 0 and the 99th percentile 2.33, as for a Gaussian."""
+    median, high = np.quantile(values, [0.5, 0.99], axis=0).astype(np.float32)
+    least = np.maximum(values.std(axis=0) / 4, 1e-3 * np.abs(median) + 1e-6)
+    return Scaling(jnp.asarray(median), jnp.asarray(np.maximum((high - median) / 2.33, least)))
+
+
+def _by_exponential_tail(scores: np.ndarray, share: float) -> Scaling:
+    count = max(min(10, len(scores) - 1), round(0.03 * len(scores)))
+    start, *tail = np.sort(scores)[-count - 1 :]
+    decay = max(np.mean(tail) - start, 0.05 * scores.std(), 1e-3)
+    offset = start + decay * np.log(count / len(scores) / share)
+    return Scaling(jnp.float32(offset), jnp.float32(decay))
+
+
+def fuse(
+    benign: Mapping[str, Samples],
+    probes: Mapping[str, Samples],
+    wiring: Mapping[str, Sequence[str]],
+    key: jax.Array,
+) -> Fusion:
+    """Fit each channel that `wiring` gives signals to. Without probes nothing is rehearsed."""
+    rng, clean = numpy_rng(key), benign["clean"]
+    used = {name for names in wiring.values() for name in names}
+    scalings = {name: _by_upper_tail(np.asarray(clean.values[name])) for name in used}
+
+    def matrix(samples: Samples, names: Sequence[str]) -> np.ndarray:
+        on_host = jax.tree.map(np.asarray, scalings)
+        return np.concatenate([on_host[name](samples.values[name]) for name in names], axis=1)
+
+    def drawn(sets: Mapping[str, Samples], names: Sequence[str], fold: int | None) -> np.ndarray:
+        """Rows outside `fold`. A benign kind counts by its weight, and a probe counts once."""
+        weights = [
+            (s.origin % FOLDS != fold) * _BENIGN_WEIGHTS.get(kind, len(s.origin)) / len(s.origin)
+            for kind, s in sets.items()
+        ]
+        rows, chances = (
+            np.concatenate([matrix(s, names) for s in sets.values()]),
+            np.concatenate(weights),
+        )
+        return rows[rng.choice(len(rows), _TRAINING_ROWS, p=chances / chances.sum())]
+
+    channels = {}
+    for channel, names in wiring.items():
+        head: Callable[[jax.Array], jax.Array]
+        if not names:
+            continue
+        z = jnp.asarray(matrix(clean, names))
+        if channel != "rehearsed":
+            head = OneClass.fit(drawn(benign, names, None))
+            scores = np.asarray(jax.jit(OneClass.__call__)(head, z))
+        elif sum(len(samples.origin) for samples in probes.values()) >= _FEWEST_PROBES:
+            pair = (
+                np.stack([drawn(s, names, fold) for fold in range(FOLDS)]) for s in (benign, probes)
+            )
+            head = networks = fit_rehearsed(*pair, key)
+            scores = np.asarray(networks.by_fold(z))[np.arange(len(z)), clean.origin % FOLDS]
+        else:
+            continue
+        channels[channel] = Channel(
+            head, _by_exponential_tail(scores, SHARES[channel]), tuple(names)
+        )
+    return Fusion(scalings, channels)

@@ -1,0 +1,127 @@
+"""What the benign inputs tell about their own scale and layout."""
+
+import math
+from dataclasses import dataclass, field
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Array, Float
+
+_PATCH_VALUES = 48
+_WHOLE_ROW_VALUES = 128
+_MOST_CHANNELS = 16
+_NEIGHBOUR_CORRELATION = 0.2
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Domain:
+    """The units and the patches of one continuous array.
+
+    Attributes:
+        centre, spread: Per channel; a table's channels are its columns.
+        lower, upper: The range that the benign inputs span, per channel.
+        grid: The spacing of their values, such as 1/255, or zero; per channel.
+        window: A patch's extent along each axis of an input.
+        ordered: The axes along which neighbouring values resemble each other.
+    """
+
+    centre: jax.Array
+    spread: jax.Array
+    lower: jax.Array
+    upper: jax.Array
+    grid: jax.Array
+    window: tuple[int, ...] = field(metadata={"static": True})
+    ordered: tuple[int, ...] = field(metadata={"static": True})
+
+    @classmethod
+    def fit(cls, x: np.ndarray) -> "Domain":
+        shape, sample = x.shape[1:], x[:256].astype(np.float32)
+        ordered = tuple(
+            axis for axis, n in enumerate(shape) if n >= 8 and _has_neighbours(sample, axis + 1)
+        )
+        window = _window(shape, ordered)
+        # Columns of a table have units of their own, however many there are.
+        pooled = (0, *(axis + 1 for axis in ordered if window[axis] < shape[axis]))
+        centre, spread = x.mean(pooled, float, keepdims=True), x.std(pooled, float, keepdims=True)
+        varies = spread > 1e-6 * np.abs(centre)
+        spread = np.where(varies, spread, np.maximum(np.abs(centre), 1))
+        lower, upper = x.min(pooled, keepdims=True), x.max(pooled, keepdims=True)
+        grid = _spacing(sample, pooled).reshape(centre.shape)
+        arrays = (jnp.asarray(a, jnp.float32) for a in (centre, spread, lower, upper, grid))
+        centre, spread, lower, upper, grid = arrays
+        return cls(centre, spread, lower, upper, grid, window, ordered)
+
+    def to_units(self, x: jax.Array) -> jax.Array:
+        return (x - self.centre) / self.spread
+
+    @jax.jit
+    def snap(self, x: jax.Array) -> jax.Array:
+        """The nearest values that a benign input could have."""
+        step = jnp.where(self.grid > 0, self.grid, 1)
+        rounded = self.lower + jnp.round((x - self.lower) / step) * step
+        return jnp.clip(jnp.where(self.grid > 0, rounded, x), self.lower, self.upper)
+
+    def patches(self, x: jax.Array, staggered: bool = True) -> Float[Array, "batch patch value"]:
+        """Tilings from the first corner, from the last, and half a patch in if `staggered`."""
+        shape, axes = x.shape[1:], range(x.ndim - 1)
+        corners = {(0,) * len(shape), tuple(n % w for n, w in zip(shape, self.window, strict=True))}
+        if staggered:
+            corners.add(tuple(min(w // 2, n - w) for n, w in zip(shape, self.window, strict=True)))
+        tilings = []
+        for corner in sorted(corners):
+            tiles = [(shape[a] - corner[a]) // self.window[a] for a in axes]
+            crop = [slice(corner[a], corner[a] + tiles[a] * self.window[a]) for a in axes]
+            blocks = x[:, *crop].reshape(
+                len(x), *(n for a in axes for n in (tiles[a], self.window[a]))
+            )
+            blocks = blocks.transpose(0, *(2 * a + 1 for a in axes), *(2 * a + 2 for a in axes))
+            tilings.append(blocks.reshape(len(x), math.prod(tiles), math.prod(self.window)))
+        return jnp.concatenate(tilings, axis=1)
+
+    def assemble(self, patches: jax.Array, like: jax.Array, staggered: bool = True) -> jax.Array:
+        """The inverse of `patches`: overlaps are averaged, and values in no patch are zero."""
+
+        def add_up(patches: jax.Array, like: jax.Array) -> jax.Array:
+            return jax.vjp(lambda x: self.patches(x, staggered), like)[1](patches)[0]
+
+        cover = add_up(jnp.ones_like(patches[:1]), like[:1])
+        return add_up(patches, like) / jnp.maximum(cover, 1)
+
+    def blur(self, x: jax.Array) -> jax.Array:
+        """A five-tap binomial blur along each ordered axis."""
+        for axis in self.ordered:
+            x = sum(tap / 16 * shift(x, axis + 1, by) for by, tap in enumerate((1, 4, 6, 4, 1), -2))
+        return x
+
+
+def shift(x: jax.Array, axis: int, by: int | jax.Array) -> jax.Array:
+    """Move `x` along an axis, repeating its edge."""
+    return jnp.take(x, jnp.arange(x.shape[axis]) - by, axis=axis, mode="clip")
+
+
+def _spacing(x: np.ndarray, pooled: tuple[int, ...]) -> np.ndarray:
+    """Each channel's smallest gap between values, if its range is a modest multiple of that."""
+    ordered = np.moveaxis(x, pooled, range(len(pooled)))
+    ordered = np.sort(ordered.reshape(math.prod(ordered.shape[: len(pooled)]), -1), axis=0)
+    gaps, span = np.diff(ordered, axis=0), ordered[-1] - ordered[0]
+    levels = np.round(span / np.where(gaps > 0, gaps, np.inf).min(axis=0))
+    repeats = (gaps == 0).any(axis=0)
+    return np.where(repeats & (levels <= 2**16), span / np.maximum(levels, 1), 0)
+
+
+def _has_neighbours(x: np.ndarray, axis: int) -> bool:
+    deviations = np.moveaxis(x - x.mean(axis=0), axis, 0)
+    return (deviations[1:] * deviations[:-1]).mean() > _NEIGHBOUR_CORRELATION * deviations.var()
+
+
+def _window(shape: tuple[int, ...], ordered: tuple[int, ...]) -> tuple[int, ...]:
+    if math.prod(shape) <= _WHOLE_ROW_VALUES:
+        return shape
+    tiled = [a for a, n in enumerate(shape) if a in ordered or n > _MOST_CHANNELS]
+    channels = math.prod(n for a, n in enumerate(shape) if a not in tiled)
+    if channels > _WHOLE_ROW_VALUES:
+        tiled, channels = list(range(len(shape))), 1
+    side = max(2, round((_PATCH_VALUES / channels) ** (1 / max(1, len(tiled)))))
+    return tuple(min(n, side) if a in tiled else n for a, n in enumerate(shape))
