@@ -92,6 +92,18 @@ class Detector:
         threshold = calibration.threshold(self.benign_scores, frr)
         return replace(self, threshold=threshold, frr=jnp.asarray(frr, float))
 
+    def recalibrate(self, benign: PyTree, frr: float | None = None) -> "Detector":
+        """The same scores, calibrated on new benign inputs that it was not fitted on."""
+        scores = self.score(benign)
+        _require_finite(jnp.isfinite(scores), "get no finite score")
+        calibrated = replace(self, benign_scores=calibration.lift_ties(scores))
+        return calibrated.with_frr(self.preset if frr is None else frr)
+
+    @property
+    def preset(self) -> float:
+        """`frr` as the number that was asked for."""
+        return float(str(np.asarray(self.frr)))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a self-contained folder, atomically. It may replace only another detector."""
         saving.save(path, vars(self))
@@ -178,10 +190,7 @@ def fit(
     # Calibrating through the detector itself compiles the very program that gives verdicts.
     blank, zero = jnp.zeros(len(to_calibrate)), jnp.zeros(())
     detector = Detector(history, scorer, blank, zero, zero, made_up(benign, rng), spec)
-    scores = detector.score(take(benign, to_calibrate))
-    if not jnp.isfinite(scores).all():
-        raise ValueError("Some benign inputs get no finite score: check the checkpoints' outputs.")
-    return replace(detector, benign_scores=calibration.lift_ties(scores)).with_frr(frr)
+    return detector.recalibrate(take(benign, to_calibrate), frr)
 
 
 def _require_finite(finite: jax.Array, problem: str) -> None:

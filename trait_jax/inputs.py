@@ -32,9 +32,13 @@ def as_arrays(x: PyTree) -> PyTree:
 
 @dataclass(frozen=True)
 class InputSpec:
-    """The path, the shape without the batch axis, and the dtype of each array of an input."""
+    """The path, the shape without the batch axis, and the dtype of each array of an input.
+
+    `columns` names a table's columns, when the detector was fitted on a file that named them.
+    """
 
     leaves: tuple[tuple[str, tuple[int, ...], str], ...]
+    columns: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, x: PyTree) -> "InputSpec":
@@ -69,7 +73,7 @@ class InputSpec:
             # Integers keep their own width, so that none wraps around.
             leaves.append(leaf.astype(dtype) if _is_float(dtype) and leaf.dtype != dtype else leaf)
         count(leaves)
-        return structure.unflatten(leaves)
+        return jax.tree.unflatten(structure, leaves)
 
 
 def made_up(x: PyTree, rng: np.random.Generator, rows: int = 4) -> PyTree:

@@ -1,12 +1,12 @@
 """A user's model, as a pure function of its weights and a batch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
-from flax import nnx
+from flax import linen, nnx
 
 from trait_jax.arrays import PyTree
 
@@ -15,18 +15,27 @@ Model: TypeAlias = Callable[[PyTree], PyTree]
 
 
 def call(apply: Apply, weights: PyTree, x: PyTree) -> PyTree:
-    """Run `apply`, whether it wants the bare parameters or Linen's whole variables."""
-    try:
-        return apply(weights, x)
-    except Exception as error:
-        wrapped = isinstance(weights, Mapping) and "params" in weights
+    """Run `apply` on the first form of the weights that it accepts."""
+    errors = []
+    for form in _forms(weights):
         try:
-            return apply(weights["params"] if wrapped else {"params": weights}, x)
-        except Exception as other:
-            raise ValueError(
-                f"The model function fails on these weights and inputs: {error!r}. "
-                f"{'Without' if wrapped else 'With'} a 'params' level on top: {other!r}"
-            ) from error
+            return apply(form, x)
+        except Exception as error:
+            errors.append(error)
+    # A missing key only shows that a form was wrong, so any other error says more.
+    cause = next((e for e in errors if not isinstance(e, KeyError)), errors[0])
+    shapes = jax.tree.map(lambda leaf: f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}", x)
+    raise ValueError(f"The model function fails on inputs {shapes}: {cause!r}") from cause
+
+
+def _forms(weights: PyTree) -> Iterator[PyTree]:
+    """As they are; as bare parameters or Linen's whole variables; and under flat names."""
+    yield weights
+    wrapped = isinstance(weights, Mapping) and "params" in weights
+    yield weights["params"] if wrapped else {"params": weights}
+    flat = by_path(weights)
+    yield flat
+    yield {name.replace("/", "."): leaf for name, leaf in flat.items()}
 
 
 def path_name(path: tuple[Any, ...]) -> str:
@@ -85,7 +94,8 @@ def _restart(_: Any, variable: Any) -> Any:
 def split_model(model: nnx.Module) -> tuple[NNXApply, dict[str, jax.Array]]:
     """A model's function and weights. The model itself is left as it is."""
     view = nnx.view(model, deterministic=True, use_running_average=True, raise_if_not_found=False)
-    graph, streams, state = nnx.split(view, nnx.RngState, ...)
+    parts: Any = nnx.split(view, nnx.RngState, ...)
+    graph, streams, state = parts
     weights = by_path(state)
     structures = jax.tree.structure(state), jax.tree.structure(streams)
     return NNXApply(graph, *structures, tuple(weights)), weights
@@ -94,8 +104,10 @@ def split_model(model: nnx.Module) -> tuple[NNXApply, dict[str, jax.Array]]:
 def as_apply(apply: Apply | nnx.Module) -> Apply:
     if isinstance(apply, nnx.Module):
         return split_model(apply)[0]
+    if isinstance(apply, linen.Module):
+        return apply.apply
     if not callable(apply):
-        raise TypeError(f"Expected apply(params, batch) or an NNX model, got {type(apply)}.")
+        raise TypeError(f"Expected apply(params, batch) or a Flax model, got {type(apply)}.")
     return apply
 
 

@@ -12,7 +12,7 @@ from trait_jax import codec, storage
 from trait_jax.arrays import PyTree, agree
 from trait_jax.history import History
 from trait_jax.inputs import InputSpec
-from trait_jax.models import Apply, as_apply, by_path
+from trait_jax.models import Apply, as_apply, by_path, path_name
 from trait_jax.recipes.saved import SAVED_CLASSES, SAVED_FUNCTIONS
 from trait_jax.tasks import TASKS
 
@@ -48,10 +48,10 @@ def load(
         parts = fields["history"]
         if like is not None:
             saved = by_path(parts["deployed"])
-            parts["deployed"] = jax.tree.structure(like).unflatten(saved[p] for p in by_path(like))
+            parts["deployed"] = jax.tree.map_with_path(lambda at, _: saved[path_name(at)], like)
         parts["stack"] = [parts["stack"][name] for name in by_path(parts["deployed"])]
         history = History(**parts, apply=function)
-    except (LookupError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"Cannot open the detector in {path}. {error}") from error
 
     refusal = f"The detector in {path} was fitted on another model function"

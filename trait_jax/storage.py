@@ -1,6 +1,7 @@
 """Arrays and a JSON manifest, to and from a folder. Nothing is pickled."""
 
 import json
+import math
 import os
 import re
 import secrets
@@ -11,6 +12,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from trait_jax import limits
 from trait_jax.arrays import PyTree
 
 FORMAT = "trait-jax"
@@ -31,6 +33,9 @@ def read_arrays(folder: Path) -> PyTree:
     # A checkpointer would warn about every item of a step, whose metadata lies one folder up.
     handler, source = ocp.PyTreeCheckpointHandler(), epath.Path(folder)
     metadata: Any = handler.metadata(source)
+    arrays = [leaf for leaf in jax.tree.leaves(metadata.tree) if getattr(leaf, "shape", None)]
+    size = sum(math.prod(leaf.shape) * np.dtype(leaf.dtype).itemsize for leaf in arrays)
+    limits.require(size, limits.CHECKPOINT_BYTES, "it")
     restore = ocp.args.PyTreeRestore(restore_args=jax.tree.map(as_numpy, metadata.tree))
     return handler.restore(source, args=restore)
 
@@ -43,7 +48,7 @@ def write(path: Path, contents: dict[str, Any], arrays: list[np.ndarray]) -> Non
     """
     import orbax.checkpoint as ocp
 
-    stale = _own_leftovers(path)
+    stale = check_destination(path)
     name = f"arrays-{secrets.token_hex(8)}"
     manifest = json.dumps({"format": FORMAT, "version": VERSION, "arrays": name, **contents})
     path.mkdir(parents=True, exist_ok=True)
@@ -62,9 +67,9 @@ def write(path: Path, contents: dict[str, Any], arrays: list[np.ndarray]) -> Non
 
 def read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
     manifest = _read_manifest(path)
-    if manifest["version"] != VERSION:
+    if manifest.get("version") != VERSION:
         raise ValueError(
-            f"{path} has format version {manifest['version']}, and this release reads version "
+            f"{path} has format version {manifest.get('version')}, and this release reads version "
             f"{VERSION}. Upgrade trait-jax."
         )
     try:
@@ -76,15 +81,16 @@ def read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
 
 def _read_manifest(path: Path) -> dict[str, Any]:
     try:
+        limits.require((path / _MANIFEST).stat().st_size, limits.MANIFEST_BYTES, "its manifest")
         manifest = json.loads((path / _MANIFEST).read_bytes())
         if manifest["format"] == FORMAT and _ARRAYS.fullmatch(manifest["arrays"]):
             return manifest
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise ValueError(f"{path} is not a folder saved by trait-jax: {error}") from error
     raise ValueError(f"{path} is not a folder saved by trait-jax: its manifest is another's.")
 
 
-def _own_leftovers(path: Path) -> list[Path]:
+def check_destination(path: Path) -> list[Path]:
     """The array folders of earlier saves. Anything else in `path` is an error."""
     if not path.exists():
         return []

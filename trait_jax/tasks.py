@@ -25,11 +25,22 @@ class Goal(Protocol):
 
 
 @runtime_checkable
-class Task(Protocol):
-    """A kind of model output. Implementations are hashable; a frozen dataclass will do."""
+class Objective(Protocol):
+    """The part of a task that an attack needs."""
 
     def validate(self, outputs: PyTree) -> None:
         """Raise `ValueError` unless `outputs` are a batch of this kind."""
+
+    def correct(self, outputs: PyTree, y: PyTree) -> Bool[Array, " batch"]:
+        """Whether the model gets each input right."""
+
+    def goal(self, outputs: PyTree, y: PyTree, target: PyTree | None) -> Goal:
+        """The goal of leaving `y`, or of reaching `target`, from the clean `outputs`."""
+
+
+@runtime_checkable
+class Task(Objective, Protocol):
+    """A kind of model output. Implementations are hashable; a frozen dataclass will do."""
 
     def loss(self, outputs: PyTree, reference: PyTree) -> Float[Array, " batch"]:
         """The synthetic loss of `outputs`, with `reference` standing in for the truth."""
@@ -39,12 +50,6 @@ class Task(Protocol):
 
     def labels(self, outputs: PyTree) -> PyTree:
         """The answer that the outputs give."""
-
-    def correct(self, outputs: PyTree, y: PyTree) -> Bool[Array, " batch"]:
-        """Whether the model gets each input right."""
-
-    def goal(self, outputs: PyTree, y: PyTree, target: PyTree | None) -> Goal:
-        """The goal of leaving `y`, or of reaching `target`, from the clean `outputs`."""
 
 
 @jax.tree_util.register_dataclass
@@ -78,7 +83,7 @@ class Classification:
         return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
 
     def validate(self, outputs: PyTree) -> None:
-        shape = getattr(outputs, "shape", ())
+        shape: tuple[int, ...] = getattr(outputs, "shape", ())
         if len(shape) != 2 or shape[1] < 2:
             raise ValueError(
                 "Classification needs logits of shape (batch, classes), got "
@@ -237,3 +242,7 @@ def as_task(task: str | Task) -> Task:
     if not isinstance(task, Task):
         raise TypeError(f"A task is a name or an object with the methods of Task, got {task!r}.")
     return task
+
+
+def as_objective(task: str | Objective) -> Objective:
+    return task if isinstance(task, Objective) else as_task(task)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from trait_jax.arrays import per_row, select
+from trait_jax.attacks._deepfool import NEAREST_BOUNDARY
 from trait_jax.attacks._norms import INF, TINY, as_norm, dual_length, length
 from trait_jax.attacks._problem import Problem, State
 from trait_jax.attacks._run import AttackResult, Options, run
@@ -31,7 +32,7 @@ class _CarliniWagner:
 
     def begin(self, problem: Problem) -> _Work:
         zero, none = jnp.zeros_like(problem.x), jnp.zeros(len(problem.x))
-        return _Work(problem.x, zero, zero, none, none + jnp.inf)
+        return _Work(problem.rows.start, zero, zero, none, none + jnp.inf)
 
     def advance(self, problem: Problem, state: State) -> State:
         work: _Work = state.work
@@ -48,7 +49,10 @@ class _CarliniWagner:
         factor = jnp.where(fooled, 1 - change, jnp.where(found, 1 + change, 1.2))
         # The first leash is the one that would be exact on a linear model.
         slope = dual_length(problem.usable(gradient, candidate), problem.norm)
-        exact = margin / (slope ** (1 if problem.norm == INF else 2) + TINY)
+        exact = jnp.maximum(
+            length(work.point - problem.x, problem.norm) + margin / (slope + TINY), 0
+        )
+        exact /= 1 if problem.norm == INF else slope + TINY
         leash = jnp.where(state.step == 0, 1.01 * exact, work.leash * factor)
         move = _adam_within_bound if problem.norm == INF else _penalised_descent
         rate = jnp.where(state.step == 0, 1, 0.03 + 0.5 * cooling)
@@ -56,11 +60,10 @@ class _CarliniWagner:
             problem, work._replace(leash=leash, distance=distance), gradient, rate, state.step
         )
 
-        stuck = (state.step == 0) & ~(slope > 0)
         return state._replace(
             best=select(better, candidate, state.best),
             found=found,
-            done=stuck | (distance <= 1.01 * problem.grid.min()),
+            done=distance <= 1.01 * problem.grid.min(),
             work=work._replace(point=problem.confine(work.point)),
         )
 
@@ -91,7 +94,7 @@ def carlini_wagner(
     y: ArrayLike,
     *,
     norm: float | str = INF,
-    steps: int = 100,
+    steps: int = 60,
     confidence: float = 0.0,
     **options: Unpack[Options],
 ) -> AttackResult:
@@ -100,6 +103,8 @@ def carlini_wagner(
     L2 descends on the squared distance plus a constant times the logit margin. L-inf runs Adam on
     the margin inside a bound. The paper searches for that constant or bound in an outer loop of
     restarts. Here each input adjusts its own after every step, tighter on success and looser on
-    failure, and bounds are kept by clipping: as near a result, for far fewer gradients.
+    failure, and bounds are kept by clipping: as near a result, for far fewer gradients. It starts
+    on the nearest linearised boundary, which need not be that of the runner-up class.
     """
-    return run([_CarliniWagner(steps, confidence)], model, x, y, options, norm=as_norm(norm))
+    searches = NEAREST_BOUNDARY, _CarliniWagner(steps, confidence)
+    return run(searches, model, x, y, options, norm=as_norm(norm))

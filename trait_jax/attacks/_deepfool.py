@@ -15,6 +15,8 @@ from trait_jax.attacks._run import AttackResult, Options, run
 from trait_jax.models import Model
 from trait_jax.tasks import FAR
 
+_CANDIDATES = 9
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
@@ -60,6 +62,23 @@ class _DeepFool:
         )
 
 
+@jax.tree_util.register_static
+class NearestBoundary:
+    """DeepFool's first step, as a start for another search. It may or may not fool the model."""
+
+    steps = 1
+
+    def begin(self, problem: Problem) -> jax.Array:
+        return problem.x
+
+    def advance(self, problem: Problem, state: State) -> State:
+        stepped = _DeepFool(1, 0.02, _CANDIDATES).advance(problem, state)
+        return stepped._replace(best=stepped.work, found=~stepped.done)
+
+
+NEAREST_BOUNDARY = NearestBoundary()
+
+
 def deepfool(
     model: Model,
     x: ArrayLike,
@@ -68,7 +87,7 @@ def deepfool(
     norm: float | str = 2,
     steps: int = 100,
     overshoot: float = 0.02,
-    candidates: int = 9,
+    candidates: int = _CANDIDATES,
     **options: Unpack[Options],
 ) -> AttackResult:
     """Step to the nearest linearised boundary until one is crossed (Moosavi-Dezfooli et al. 2016).

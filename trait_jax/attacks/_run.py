@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypedDict
 
 import jax
@@ -25,7 +26,7 @@ from trait_jax.attacks._loop import solve, solve_traced
 from trait_jax.attacks._norms import length
 from trait_jax.attacks._problem import Problem, Rows, Search
 from trait_jax.models import Model, as_pytree_function
-from trait_jax.tasks import Task, as_task
+from trait_jax.tasks import Objective, as_objective
 
 _SLACK = 2e-5
 
@@ -46,7 +47,7 @@ class Options(TypedDict, total=False):
 
     bounds: tuple[ArrayLike, ArrayLike] | None
     key: Key
-    task: str | Task
+    task: str | Objective
     target: ArrayLike | None
     bits: int | None
     batch_size: int
@@ -144,14 +145,14 @@ def _pose(
     start: ArrayLike | None,
     batch_size: int,
 ) -> tuple[Problem, jax.Array]:
-    model, task = as_pytree_function(model), as_task(options.get("task", "classification"))
+    model, task = as_pytree_function(model), as_objective(options.get("task", "classification"))
     x = jnp.asarray(x, float)
     bounds = options.get("bounds", (0, 1))
     lower, upper = (
         jnp.asarray(b, float) for b in ((-np.inf, np.inf) if bounds is None else bounds)
     )
     levels = None if (bits := options.get("bits")) is None else 2**bits - 1
-    check(lambda *values: _validate(*values, levels), x, lower, upper, eps)
+    check(partial(_validate, levels=levels), x, lower, upper, eps)
     start = x if start is None else jnp.asarray(start, float)
     if start.shape != x.shape:
         raise ValueError(f"Expected one start per input, shape {x.shape}, got {start.shape}.")

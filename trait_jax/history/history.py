@@ -12,7 +12,8 @@ import numpy as np
 from flax import nnx
 
 from trait_jax.arrays import PyTree, in_batches, take
-from trait_jax.history import orbax, stacking
+from trait_jax.history import sources, stacking
+from trait_jax.history.weights import find_weights
 from trait_jax.models import Apply, Model, as_apply, call, split_model
 from trait_jax.tasks import Task, as_task
 
@@ -65,9 +66,15 @@ class History:
         """From `apply(params, batch)` and a sequence of its `params`, oldest first."""
         if hasattr(checkpoints, "keys"):
             raise TypeError(f"Expected a sequence of checkpoints. {stacking.KEEP_EVERY_EPOCH}")
-        listed = list(checkpoints)
-        available = range(len(listed))
-        return _build(apply, listed.__getitem__, available, steps, target, task, chunk_size)
+        function, listed = as_apply(apply), list(checkpoints)
+
+        def read(step: int) -> PyTree:
+            try:
+                return find_weights(listed[step], function, [])
+            except ValueError as error:
+                raise ValueError(f"Cannot use the checkpoint of step {step}: {error}") from error
+
+        return _build(function, read, range(len(listed)), steps, target, task, chunk_size)
 
     @classmethod
     def from_models(
@@ -100,16 +107,16 @@ class History:
         task: str | Task = "classification",
         chunk_size: int | None = None,
     ) -> "History":
-        """From the directory of an Orbax `CheckpointManager`.
+        """From an Orbax manager's folder, or one of numbered msgpack, npz or safetensors files.
 
         `apply` is a function, or an NNX model whose weights are replaced. `item` says where the
         weights are, such as `"state/ema_params"`, and is needed only where that is ambiguous.
         """
         function = as_apply(apply)
-        folders = orbax.find_steps(Path(directory).expanduser().resolve())
+        folders = sources.find_steps(Path(directory).expanduser().resolve())
 
         def read(step: int) -> PyTree:
-            return orbax.read_step(step, folders[step], item, function)
+            return sources.read_step(step, folders[step], item, function)
 
         return _build(function, read, list(folders), steps, target, task, chunk_size)
 
@@ -141,7 +148,9 @@ class History:
         def one(entry: PyTree) -> PyTree:
             changed, extra = entry
             own = [old if new is None else new for old, new in zip(leaves, changed, strict=True)]
-            return function(lambda x: call(self.apply, structure.unflatten(own), x), *extra)
+            return function(
+                lambda x: call(self.apply, jax.tree.unflatten(structure, own), x), *extra
+            )
 
         # Recomputing on the way back keeps one checkpoint's activations in memory, not all.
         size = None if chunk == 1 else min(chunk, len(self) - 1)
@@ -180,7 +189,7 @@ def _outputs(history: History, x: PyTree) -> PyTree:
 
 
 def _build(
-    apply: Apply | nnx.Module,
+    apply: Apply,
     read: Callable[[int], PyTree],
     available: Sequence[int],
     steps: Sequence[int] | None,
@@ -188,7 +197,7 @@ def _build(
     task: str | Task,
     chunk_size: int | None,
 ) -> History:
-    apply, task = as_apply(apply), as_task(task)
+    task = as_task(task)
     chosen = list(available) if steps is None else sorted({int(step) for step in steps})
     if missing := sorted(set(chosen) - set(available)):
         raise ValueError(f"There are no steps {missing}. The steps are {list(available)}.")
@@ -208,7 +217,7 @@ def _build(
         position = len(chosen)
         chosen.append(chosen[-1] + 1)
         weights = split_model(target)[1] if isinstance(target, nnx.Module) else target
-        deployed = stacking.as_weights(weights, "The target")
+        deployed = stacking.as_weights(find_weights(weights, apply, []), "The target")
 
     others = ((step, read(step)) for step in chosen if step != chosen[position])
     history = History(
@@ -220,5 +229,13 @@ def _build(
         position=position,
         chunk_size=chunk_size,
     )
-    _log.info("%r, from steps %s", history, chosen)
+    first, last = chosen[0], chosen[-1]
+    _log.info(
+        "%d checkpoints, steps %d to %d; target: step %d; task: %s",
+        len(chosen),
+        first,
+        last,
+        chosen[position],
+        task,
+    )
     return history

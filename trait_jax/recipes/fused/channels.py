@@ -13,11 +13,25 @@ from trait_jax.recipes.fused.one_class import OneClass
 from trait_jax.recipes.fused.rehearsed import FOLDS, fit_rehearsed
 from trait_jax.recipes.scaling import Scaling
 
-SHARES = {"rehearsed": 0.7, "one-class": 0.12, "history": 0.18}
+SHARES = {"rehearsed": 0.8, "one-class": 0.08, "history": 0.12}
 """Roughly how the false rejections are divided among the channels."""
 
-_BENIGN_WEIGHTS = {"clean": 1.0, "noisy": 0.05, "grainy": 0.005, "compressed": 0.3}
-"""Heavy noise weighs little, since accepting all of it would let one-step attacks through."""
+_USUAL_WEIGHTS = {"clean": 1.0, "noisy": 0.1, "grainy": 0.03, "compressed": 0.1}
+"""The benign inputs and copies that set each signal's units and correlations."""
+
+_HARMLESS_WEIGHTS = {"clean": 1.0, "noisy": 0.04, "grainy": 0.0035, "compressed": 0.3}
+"""Those that probes are told from. Accepting all heavy noise would let one-step attacks through."""
+
+_PROBE_WEIGHTS = {
+    "one-step": 9,
+    "iterative": 2,
+    "minimal": 7,
+    "sparse": 3,
+    "local": 0.8,
+    "filtered": 1.5,
+    "loud": 0.4,
+}
+"""The last three hold probes that look benign, and weighing them more would waste the FRR."""
 
 _TRAINING_ROWS = 30_000
 _FEWEST_PROBES = 100
@@ -77,6 +91,25 @@ def _by_exponential_tail(scores: np.ndarray, share: float) -> Scaling:
     return Scaling(jnp.float32(offset), jnp.float32(decay))
 
 
+def _mix(
+    sets: Mapping[str, Samples],
+    weights: Mapping[str, float],
+    rng: np.random.Generator,
+    without_fold: int | None = None,
+) -> dict[str, np.ndarray]:
+    """A fixed number of rows, drawn from each set in proportion to its weight."""
+    chances = np.concatenate(
+        [
+            (s.origin % FOLDS != without_fold) * weights[kind] / len(s.origin)
+            for kind, s in sets.items()
+        ]
+    )
+    rows = rng.choice(len(chances), _TRAINING_ROWS, p=chances / chances.sum())
+    return jax.tree.map(
+        lambda *parts: np.concatenate(parts)[rows], *(s.values for s in sets.values())
+    )
+
+
 def fuse(
     benign: Mapping[str, Samples],
     probes: Mapping[str, Samples],
@@ -86,38 +119,31 @@ def fuse(
     """Fit each channel that `wiring` gives signals to. Without probes nothing is rehearsed."""
     rng, clean = numpy_rng(key), benign["clean"]
     used = {name for names in wiring.values() for name in names}
-    scalings = {name: _by_upper_tail(np.asarray(clean.values[name])) for name in used}
+    usual = _mix(benign, _USUAL_WEIGHTS, rng)
+    scalings = {name: _by_upper_tail(usual[name]) for name in used}
+    on_host = jax.tree.map(np.asarray, scalings)
 
-    def matrix(samples: Samples, names: Sequence[str]) -> np.ndarray:
-        on_host = jax.tree.map(np.asarray, scalings)
-        return np.concatenate([on_host[name](samples.values[name]) for name in names], axis=1)
+    def matrix(values: Values, names: Sequence[str]) -> np.ndarray:
+        return np.concatenate([on_host[name](values[name]) for name in names], axis=1)
 
-    def drawn(sets: Mapping[str, Samples], names: Sequence[str], fold: int | None) -> np.ndarray:
-        """Rows outside `fold`. A benign kind counts by its weight, and a probe counts once."""
-        weights = [
-            (s.origin % FOLDS != fold) * _BENIGN_WEIGHTS.get(kind, len(s.origin)) / len(s.origin)
-            for kind, s in sets.items()
-        ]
-        rows, chances = (
-            np.concatenate([matrix(s, names) for s in sets.values()]),
-            np.concatenate(weights),
-        )
-        return rows[rng.choice(len(rows), _TRAINING_ROWS, p=chances / chances.sum())]
+    def folds(
+        sets: Mapping[str, Samples], weights: Mapping[str, float], names: Sequence[str]
+    ) -> np.ndarray:
+        return np.stack([matrix(_mix(sets, weights, rng, fold), names) for fold in range(FOLDS)])
 
+    probe_count = sum(len(samples.origin) for samples in probes.values())
     channels = {}
     for channel, names in wiring.items():
         head: Callable[[jax.Array], jax.Array]
         if not names:
             continue
-        z = jnp.asarray(matrix(clean, names))
+        z = jnp.asarray(matrix(clean.values, names))
         if channel != "rehearsed":
-            head = OneClass.fit(drawn(benign, names, None))
+            head = OneClass.fit(matrix(usual, names))
             scores = np.asarray(jax.jit(OneClass.__call__)(head, z))
-        elif sum(len(samples.origin) for samples in probes.values()) >= _FEWEST_PROBES:
-            pair = (
-                np.stack([drawn(s, names, fold) for fold in range(FOLDS)]) for s in (benign, probes)
-            )
-            head = networks = fit_rehearsed(*pair, key)
+        elif probe_count >= _FEWEST_PROBES:
+            harmless = folds(benign, _HARMLESS_WEIGHTS, names)
+            head = networks = fit_rehearsed(harmless, folds(probes, _PROBE_WEIGHTS, names), key)
             scores = np.asarray(networks.by_fold(z))[np.arange(len(z)), clean.origin % FOLDS]
         else:
             continue

@@ -49,9 +49,9 @@ class Domain:
         spread = np.where(varies, spread, np.maximum(np.abs(centre), 1))
         lower, upper = x.min(pooled, keepdims=True), x.max(pooled, keepdims=True)
         grid = _spacing(sample, pooled).reshape(centre.shape)
-        arrays = (jnp.asarray(a, jnp.float32) for a in (centre, spread, lower, upper, grid))
-        centre, spread, lower, upper, grid = arrays
-        return cls(centre, spread, lower, upper, grid, window, ordered)
+        arrays = {"centre": centre, "spread": spread, "lower": lower, "upper": upper, "grid": grid}
+        on_device = {name: jnp.asarray(array, jnp.float32) for name, array in arrays.items()}
+        return cls(**on_device, window=window, ordered=ordered)
 
     def to_units(self, x: jax.Array) -> jax.Array:
         return (x - self.centre) / self.spread
@@ -92,7 +92,8 @@ class Domain:
     def blur(self, x: jax.Array) -> jax.Array:
         """A five-tap binomial blur along each ordered axis."""
         for axis in self.ordered:
-            x = sum(tap / 16 * shift(x, axis + 1, by) for by, tap in enumerate((1, 4, 6, 4, 1), -2))
+            near, far = (shift(x, axis + 1, by) + shift(x, axis + 1, -by) for by in (1, 2))
+            x = (6 * x + 4 * near + far) / 16
         return x
 
 
@@ -112,8 +113,14 @@ def _spacing(x: np.ndarray, pooled: tuple[int, ...]) -> np.ndarray:
 
 
 def _has_neighbours(x: np.ndarray, axis: int) -> bool:
+    """Whether adjacent values move together, and on one scale."""
+    spread = np.moveaxis(x.std(axis=0, keepdims=True), axis, 0)
     deviations = np.moveaxis(x - x.mean(axis=0), axis, 0)
-    return (deviations[1:] * deviations[:-1]).mean() > _NEIGHBOUR_CORRELATION * deviations.var()
+    larger = np.maximum(spread[1:], spread[:-1])
+    products = (deviations[1:] * deviations[:-1]).mean(axis=1, keepdims=True)[larger > 0]
+    return bool(
+        products.size and np.median(products / larger[larger > 0] ** 2) > _NEIGHBOUR_CORRELATION
+    )
 
 
 def _window(shape: tuple[int, ...], ordered: tuple[int, ...]) -> tuple[int, ...]:

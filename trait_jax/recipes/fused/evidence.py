@@ -1,12 +1,13 @@
 """What signals read: everything that is computed about a batch, each thing at most once."""
 
 from functools import cache, cached_property
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
 
-from trait_jax.arrays import PyTree
+from trait_jax.arrays import PyTree, take
 from trait_jax.history import History
 from trait_jax.models import Model
 from trait_jax.recipes.fused.cleaner import NOISES
@@ -16,6 +17,13 @@ from trait_jax.tasks import FAR, Classification, Goal
 
 class NeedsContinuousInputs(ValueError):
     """A signal asked to clean or differentiate inputs that are discrete."""
+
+
+class Twin(NamedTuple):
+    """The outputs on a cleaned input, and there the direction that an attack would have taken."""
+
+    outputs: PyTree
+    gradient: jax.Array
 
 
 class Evidence:
@@ -39,7 +47,6 @@ class Evidence:
         self.history, self.inputs = history, inputs
         self._instruments, self._forecast = instruments, forecast
         self._cleaned = cache(lambda level: self.instruments.clean(self.x, level))
-        self._twin = cache(self._run_twin)
 
     @property
     def instruments(self) -> Instruments:
@@ -74,9 +81,24 @@ class Evidence:
         """What cleaning removed, as a multiple of that level's noise."""
         return (self.x - self.cleaned(level)) / (NOISES[level] * self.instruments.domain.spread)
 
-    def twin(self, level: str) -> tuple[PyTree, jax.Array]:
-        """The target's outputs on the cleaned input, and there the way an attack would have gone."""
-        return self._twin(level)
+    @cached_property
+    def twins(self) -> list[Twin]:
+        """The target on the input cleaned at the medium level, and at the coarse one."""
+        task, before = self.history.task, self.goal.margins(self.outputs)
+
+        def attackers_gain(both: jax.Array) -> tuple[jax.Array, list[PyTree]]:
+            pair = jax.vmap(lambda x: self._run(self.history.target, x))(both)
+            medium, coarse = take(pair, 0), take(pair, 1)
+            gain = self.support(coarse)
+            if isinstance(task, Classification):
+                # A long step lands in any class, but leaves the true one, which cleaning restores.
+                fall = jnp.where(before < FAR, before - self.goal.margins(coarse), -jnp.inf)
+                gain = -task.goal(coarse, fall.argmax(axis=1), None).loss(coarse)
+            return (self.support(medium) + gain).sum(), [medium, coarse]
+
+        both = jnp.stack([self.cleaned("medium"), self.cleaned("coarse")])
+        gradients, outputs = jax.grad(attackers_gain, has_aux=True)(both)
+        return list(map(Twin, outputs, gradients * self.instruments.domain.spread))
 
     @cached_property
     def checkpoint_outputs(self) -> PyTree:
@@ -101,18 +123,3 @@ class Evidence:
 
     def _run(self, model: Model, x: jax.Array) -> PyTree:
         return model(with_leaf(self.inputs, self.instruments.leaf, x))
-
-    def _run_twin(self, level: str) -> tuple[PyTree, jax.Array]:
-        task, goal = self.history.task, self.goal
-        before = goal.margins(self.outputs)
-
-        def attackers_gain(x: jax.Array) -> tuple[jax.Array, PyTree]:
-            outputs = self._run(self.history.target, x)
-            if level != "coarse" or not isinstance(task, Classification):
-                return self.support(outputs).sum(), outputs
-            # A long step lands in any class, but leaves the true one, which cleaning brings back.
-            fall = jnp.where(before < FAR, before - goal.margins(outputs), -jnp.inf)
-            return -task.goal(outputs, fall.argmax(axis=1), None).loss(outputs).sum(), outputs
-
-        gradient, outputs = jax.grad(attackers_gain, has_aux=True)(self.cleaned(level))
-        return outputs, gradient * self.instruments.domain.spread

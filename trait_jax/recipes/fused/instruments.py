@@ -10,15 +10,15 @@ import numpy as np
 from trait_jax.arrays import PyTree, agree, in_batches, take
 from trait_jax.history import History
 from trait_jax.recipes.fused.cleaner import NOISES, PatchCleaner
-from trait_jax.recipes.fused.domain import Domain
+from trait_jax.recipes.fused.domain import Domain, shift
 from trait_jax.recipes.fused.views import View
 
 Cleaner = Callable[[jax.Array, jax.Array], jax.Array]
 """`cleaner(x, sigma)` removes noise of that standard deviation from a batch."""
 
 _MOST_PATCHES = 60_000
-_SYMMETRY = 0.2
-"""An axis may be mirrored if that changes the outputs by less than this share of their variance."""
+_TOLERATED_SHARE = 0.2
+"""Of the outputs' variance: the most that a mirroring or a shift may change them by."""
 
 
 @jax.tree_util.register_dataclass
@@ -52,7 +52,7 @@ def with_leaf(inputs: PyTree, index: int, leaf: jax.Array | np.ndarray) -> PyTre
     leaves, structure = jax.tree.flatten(inputs)
     if jnp.issubdtype(leaves[index].dtype, jnp.floating):
         leaf = leaf.astype(leaves[index].dtype)
-    return structure.unflatten([*leaves[:index], leaf, *leaves[index + 1 :]])
+    return jax.tree.unflatten(structure, [*leaves[:index], leaf, *leaves[index + 1 :]])
 
 
 def _continuous_leaf(history: History, benign: PyTree) -> int | None:
@@ -77,16 +77,25 @@ def _continuous_leaf(history: History, benign: PyTree) -> int | None:
     )
 
 
-def _symmetric_axes(history: History, benign: PyTree, leaf: int, domain: Domain) -> tuple[int, ...]:
+def _tolerated(
+    history: History,
+    benign: PyTree,
+    leaf: int,
+    domain: Domain,
+    change: Callable[[np.ndarray, int], np.ndarray],
+) -> tuple[int, ...]:
+    """The ordered axes along which this change hardly moves the model's outputs."""
     few = take(benign, np.s_[:256])
 
-    def outputs(*axes: int) -> np.ndarray:
-        mirrored = with_leaf(few, leaf, np.flip(jax.tree.leaves(few)[leaf], axes))
-        return np.asarray(history.task.vector(in_batches(history.target, mirrored)))
+    def outputs(x: np.ndarray) -> np.ndarray:
+        return np.asarray(history.task.vector(in_batches(history.target, with_leaf(few, leaf, x))))
 
-    plain = outputs()
-    limit = _SYMMETRY * plain.var(axis=0).mean()
-    return tuple(a for a in domain.ordered if np.square(outputs(a + 1) - plain).mean() < limit)
+    x = jax.tree.leaves(few)[leaf]
+    plain = outputs(x)
+    limit = _TOLERATED_SHARE * plain.var(axis=0).mean()
+    return tuple(
+        a for a in domain.ordered if np.square(outputs(change(x, a + 1)) - plain).mean() < limit
+    )
 
 
 def fit_instruments(
@@ -107,6 +116,9 @@ def fit_instruments(
 
     cleaner = None if own_cleaner else PatchCleaner.fit(patches)
     bands = jnp.asarray(np.linalg.eigh(patches.T @ patches.astype(float))[1], jnp.float32)
-    symmetric = _symmetric_axes(history, benign, leaf, domain)
-    views = View.draw(len(history) - 1, domain, symmetric, rng)
+    symmetric = _tolerated(history, benign, leaf, domain, np.flip)
+    movable = _tolerated(
+        history, benign, leaf, domain, lambda x, a: np.asarray(shift(jnp.asarray(x), a, 1))
+    )
+    views = View.draw(len(history) - 1, domain, symmetric, movable, rng)
     return Instruments(domain, cleaner, bands, views, own_cleaner, leaf, symmetric), benign

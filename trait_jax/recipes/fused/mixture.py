@@ -1,10 +1,13 @@
 """A Gaussian mixture with full covariances, fitted by EM."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
 from jaxtyping import Array, Float
+
+from trait_jax.arrays import default_batch_size
 
 _EXACT = jax.lax.Precision.HIGHEST
 """An accelerator's default precision would drown the directions of least variance."""
@@ -19,18 +22,32 @@ class Mixture:
     precisions: Float[Array, "component value value"]
     log_heights: Float[Array, " component"]
 
-    def _terms(self, x: jax.Array) -> tuple[jax.Array, jax.Array]:
-        pulls = jnp.einsum("ni,kij->nkj", x, self.precisions, precision=_EXACT)
-        pulls -= jnp.einsum("ki,kij->kj", self.means, self.precisions, precision=_EXACT)
-        return self.log_heights - 0.5 * ((x[:, None] - self.means) * pulls).sum(axis=-1), pulls
+    def _map(
+        self, function: Callable[[jax.Array, jax.Array], jax.Array], x: jax.Array
+    ) -> jax.Array:
+        """`function` of each row's log-densities and their gradients, in cache-sized blocks."""
+        offsets = jnp.einsum("ki,kij->kj", self.means, self.precisions, precision=_EXACT)
+        side_by_side = self.precisions.swapaxes(0, 1).reshape(x.shape[1], -1)
+
+        def one(row: jax.Array) -> jax.Array:
+            pulls = jnp.matmul(row, side_by_side, precision=_EXACT).reshape(offsets.shape) - offsets
+            return function(
+                self.log_heights - 0.5 * ((row - self.means) * pulls).sum(axis=-1), pulls
+            )
+
+        return jax.lax.map(one, x, batch_size=min(len(x), 16 * default_batch_size()))
 
     def surprise(self, x: Float[Array, "row value"]) -> Float[Array, " row"]:
         """The negative log-density, up to a constant."""
-        return -jax.nn.logsumexp(self._terms(x)[0], axis=-1)
+        return self._map(lambda terms, _: -jax.nn.logsumexp(terms), x)
 
     def surprise_gradient(self, x: Float[Array, "row value"]) -> Float[Array, "row value"]:
-        terms, pulls = self._terms(x)
-        return (jax.nn.softmax(terms)[..., None] * pulls).sum(axis=1)
+        return self._map(
+            lambda terms, pulls: (jax.nn.softmax(terms)[:, None] * pulls).sum(axis=0), x
+        )
+
+    def memberships(self, x: Float[Array, "row value"]) -> Float[Array, "row component"]:
+        return self._map(lambda terms, _: jax.nn.softmax(terms), x)
 
 
 @jax.jit
@@ -58,9 +75,7 @@ def _moments(x: jax.Array, memberships: jax.Array) -> tuple[jax.Array, jax.Array
 @jax.jit
 def _memberships(x: jax.Array, moments: tuple[jax.Array, ...], noise: float) -> jax.Array:
     shares, means, covariances = moments
-    mixture = _mixture(shares, means, covariances, noise)
-    terms = jax.lax.map(lambda row: mixture._terms(row[None])[0][0], x, batch_size=512)
-    return jax.nn.softmax(terms)
+    return _mixture(shares, means, covariances, noise).memberships(x)
 
 
 def fit_mixtures(

@@ -51,7 +51,7 @@ class Style(NamedTuple):
 
 
 def _style(dice: Dice, **settings: np.ndarray | float) -> Style:
-    plain = {
+    plain: dict[str, np.ndarray | float] = {
         "bound": 1e3,
         "stride": 1e3,
         "confidence": 1e3 * dice.margin,
@@ -62,7 +62,7 @@ def _style(dice: Dice, **settings: np.ndarray | float) -> Style:
         "blind": 0,
         "start": 0,
     }
-    arrays = {
+    arrays: dict[str, np.ndarray] = {
         "support": np.ones(dice.shape),
         "noise": dice.rng.standard_normal(dice.shape, np.float32),
     }

@@ -11,7 +11,7 @@ from trait_jax.recipes.descent import dense_weights, minimise
 FOLDS = 4
 _WIDTH = 64
 _JITTER = 0.1
-_PROBE_WEIGHT = 0.3
+_PROBE_WEIGHT = 0.1
 
 Layers = list[tuple[jax.Array, jax.Array]]
 

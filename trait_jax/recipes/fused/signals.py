@@ -18,7 +18,6 @@ from trait_jax.tasks import Classification
 Signal = Callable[[Evidence], jax.Array]
 
 _TINY = 1e-10
-_TWINS = ("medium", "coarse")
 _BANDS = 8
 
 
@@ -54,8 +53,7 @@ def residual(evidence: Evidence) -> jax.Array:
 def twin(evidence: Evidence) -> jax.Array:
     """How far the target's answer falls back once the input is cleaned."""
     columns = []
-    for level in _TWINS:
-        outputs = evidence.twin(level)[0]
+    for outputs, _ in evidence.twins:
         fall = evidence.support(evidence.outputs) - evidence.support(outputs)
         columns += [fall, _distance(evidence, outputs)]
     return jnp.stack(columns, axis=1)
@@ -67,8 +65,8 @@ def alignment(evidence: Evidence) -> jax.Array:
     These are matched filters for a step along the gradient's sign, the gradient, and its peaks.
     """
     columns = []
-    for at in _TWINS:
-        gradient = flat(evidence.twin(at)[1])
+    for cleaned in evidence.twins:
+        gradient = flat(cleaned.gradient)
         gradient /= jnp.abs(gradient).max(axis=1, keepdims=True) + 1e-30
         gradient *= jax.lax.rsqrt(jnp.square(gradient).mean(axis=1, keepdims=True) + _TINY)
         for step in (jnp.tanh(8 * gradient), gradient, gradient * jnp.abs(gradient)):

@@ -20,15 +20,19 @@ class View:
 
     @classmethod
     def draw(
-        cls, count: int, domain: Domain, symmetric: tuple[int, ...], rng: np.random.Generator
+        cls,
+        count: int,
+        domain: Domain,
+        symmetric: tuple[int, ...],
+        movable: tuple[int, ...],
+        rng: np.random.Generator,
     ) -> "View":
-        """`count` views, stacked. Only the axes in `symmetric` may be mirrored."""
+        """`count` views, stacked. Only `symmetric` axes are mirrored, `movable` ones shifted."""
         shape = count, len(domain.ordered)
         halves = rng.permuted(np.indices(shape)[0] % 2 == 0, axis=0)
         mirrors = halves & np.isin(domain.ordered, symmetric)
-        return cls(
-            *map(jnp.asarray, (rng.integers(-1, 2, shape), mirrors, rng.random(count, np.float32)))
-        )
+        shifts = rng.integers(-1, 2, shape) * np.isin(domain.ordered, movable)
+        return cls(*map(jnp.asarray, (shifts, mirrors, rng.random(count, np.float32))))
 
     def __call__(self, domain: Domain, x: jax.Array, cleaned: jax.Array) -> jax.Array:
         x = x + self.cleaning * (cleaned - x)

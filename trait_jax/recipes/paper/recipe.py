@@ -48,14 +48,14 @@ class PaperRecipe:
     first: int | None = None
     autoencoder: bool = True
     fft: bool = True
-    scale: str = "linear"
-    hidden: int = 16
-    embedding: int = 8
+    scale: str = "log"
+    hidden: int = 8
+    embedding: int = 3
     dropout: float = 0.2
     epochs: int = 150
-    centre: bool = False
-    svdd_widths: tuple[int, ...] = (64, 32)
-    svdd_steps: int = 1000
+    centre: bool = True
+    svdd_widths: tuple[int, ...] = (32, 8)
+    svdd_steps: int = 2000
     nu: float | None = None
 
     def __post_init__(self) -> None:

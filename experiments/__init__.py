@@ -1,0 +1,1 @@
+"""Experiments that reproduce the TRAIT paper and measure this library. Not part of the wheel."""

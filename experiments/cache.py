@@ -1,0 +1,41 @@
+"""Keeps each stage's result on disk, under a digest of everything that it depends on."""
+
+import hashlib
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import jax
+import numpy as np
+
+from trait_jax import calibration, detector, history, imprints, recipes, tasks
+
+SCORING_CODE = (calibration, detector, history, imprints, recipes, tasks)
+"""The source that a fitted detector depends on."""
+
+
+def digest(*parts: Any) -> str:
+    """Of arrays by their bytes, of modules and packages by their source, of the rest by `repr`."""
+    state = hashlib.sha256()
+    for path, leaf in jax.tree.leaves_with_path(parts):
+        state.update(jax.tree_util.keystr(path).encode())
+        if isinstance(leaf, np.ndarray | jax.Array):
+            state.update(f"{leaf.dtype}{leaf.shape}".encode() + np.asarray(leaf).tobytes())
+        elif isinstance(leaf, ModuleType):
+            file = Path(str(leaf.__file__))
+            for source in sorted(file.parent.rglob("*.py")) if file.stem == "__init__" else [file]:
+                state.update(source.read_bytes())
+        else:
+            state.update(repr(leaf).encode())
+    return state.hexdigest()[:20]
+
+
+def cached(directory: Path, depends_on: Any, compute: Callable[[], Any]) -> np.ndarray:
+    path = directory / f"{digest(depends_on)}.npy"
+    if not path.exists():
+        directory.mkdir(parents=True, exist_ok=True)
+        draft = path.with_suffix(".partial.npy")
+        np.save(draft, compute())
+        draft.replace(path)
+    return np.load(path)

@@ -1,0 +1,50 @@
+"""Reads a batch of inputs from the files that users bring."""
+
+from pathlib import Path
+
+from trait_jax import limits
+from trait_jax.npz import read_numpy
+from trait_jax.readers.loaded import Expected, Loaded
+from trait_jax.readers.media import read_folder
+from trait_jax.readers.table import read_table
+
+__all__ = ["Expected", "Loaded", "read_inputs"]
+
+_PAIRS = (
+    ("x", "y"),
+    ("inputs", "labels"),
+    ("images", "labels"),
+    ("x_test", "y_test"),
+    ("arr_0", "arr_1"),
+)
+
+
+def read_inputs(path: Path, expected: Expected) -> Loaded:
+    """From `.npy`, `.npz`, CSV, or a folder of images or WAV files."""
+    if not path.exists():
+        raise ValueError(f"There is no file or folder at {path}.")
+    if path.is_dir():
+        return read_folder(path, expected)
+    if path.suffix.lower() in (".csv", ".tsv", ".txt"):
+        return read_table(path, expected)
+    if path.suffix.lower() in (".npy", ".npz"):
+        return _read_arrays(path, expected)
+    raise ValueError(
+        f"Cannot read {path}: use .npy, .npz, CSV, or a folder of images or WAV files."
+    )
+
+
+def _read_arrays(path: Path, expected: Expected) -> Loaded:
+    arrays = read_numpy(path, limits.INPUT_BYTES)
+    names = {name.lower(): name for name in arrays}
+    pairs = [(names[x], names.get(y)) for x, y in _PAIRS if x in names and "x_train" not in names]
+    if expected.array:
+        pairs = [(expected.array, next((y for x, y in pairs if x == expected.array), None))]
+    elif len(rest := [name for name in arrays if name != expected.label]) == 1:
+        pairs = [(rest[0], None)]
+    if len(pairs) != 1 or pairs[0][0] not in arrays:
+        raise ValueError(f"{path} holds the arrays {list(arrays)}: choose the inputs with --array.")
+    x, y = pairs[0][0], expected.label or pairs[0][1]
+    if y is not None and y not in arrays:
+        raise ValueError(f"{path} has no labels {y!r}; it holds {list(arrays)}.")
+    return Loaded(arrays[x], None if y is None else arrays[y])
