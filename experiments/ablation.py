@@ -6,11 +6,9 @@ calibrated afresh.
 
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
@@ -18,6 +16,7 @@ import trait_jax as tj
 from experiments.attack_rows import Row
 from experiments.cache import SCORING_CODE, cached
 from experiments.command import Common, say
+from experiments.histories import target_only
 from trait_jax import calibration
 from trait_jax.arrays import in_batches
 from trait_jax.evaluation.metrics import Rate
@@ -79,9 +78,7 @@ def ablate(
         flags = {name: rejections(*how) for name, *how in tqdm(plan, "Variants")}
 
         # The secret views might do the history's work on their own.
-        pairs = zip(jax.tree.leaves(history.deployed), history.stack, strict=True)
-        copies = [s if s is None else jnp.broadcast_to(own, s.shape) for own, s in pairs]
-        _, rejections = _trial(replace(history, stack=copies), benign, inputs, settings.seed)
+        _, rejections = _trial(target_only(history), benign, inputs, settings.seed)
         flags["the target in place of each checkpoint"] = rejections(wiring, None)
         return np.rec.fromarrays(list(flags.values()), dtype=[(name, bool) for name in flags])
 

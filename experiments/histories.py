@@ -1,8 +1,10 @@
 """A history from a training run, or from the one compact file that ships in `checkpoints/`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from tqdm import tqdm
@@ -34,6 +36,14 @@ def trained(
         directory = work / "training" / run
         epochs = train(model, *splits.train, schedule, directory, seed=seed, on_epoch=on_epoch)
     return tj.History.from_orbax(epochs, model)
+
+
+def target_only(history: tj.History) -> tj.History:
+    """The history with a copy of the target in place of every other checkpoint."""
+    pairs = zip(jax.tree.leaves(history.deployed), history.stack, strict=True)
+    return replace(
+        history, stack=[s if s is None else jnp.broadcast_to(own, s.shape) for own, s in pairs]
+    )
 
 
 def write_compact(history: tj.History, splits: Splits, path: Path) -> None:

@@ -8,24 +8,14 @@ from typing import Any, Literal
 import numpy as np
 
 import trait_jax as tj
-from experiments import ablation, as_described, figures, report
+from experiments import ablation, as_described, figures, fitting, report
 from experiments.attack_rows import Row, fooled, median_distances, victims
-from experiments.cache import SCORING_CODE, cached, digest
+from experiments.cache import cached
 from experiments.command import Common, provenance, publish, say
 from experiments.corruptions import corrupted
 from experiments.data.splits import Splits
 from experiments.report import BENIGN, FRRS
 from trait_jax.evaluation.metrics import Rate, auc
-from trait_jax.recipes import Recipe
-
-_RECIPES: dict[str, Recipe] = {
-    "paper": tj.PaperRecipe(),
-    "fused": tj.FusedRecipe(),
-    "reversed": tj.PaperRecipe(
-        reverse=True, hidden=16, embedding=6, svdd_widths=(128, 64), svdd_steps=100
-    ),
-}
-"""The last is the best that `tune_paper` finds with the cross-entropy reversed."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +60,9 @@ def run(experiment: Experiment, settings: RunSettings) -> None:
     sets |= corrupted(splits.reporting.x[: 2 * settings.inputs], settings.seed)
 
     rejected, scores, detectors = {}, {}, {}
-    for recipe in _RECIPES if settings.extras else ("paper", "fused"):
+    for recipe in fitting.RECIPES if settings.extras else ("paper", "fused"):
         say(f"Fitting and scoring the {recipe} recipe")
-        detector, identity = _fitted(experiment, recipe, settings)
+        detector, identity = fitting.fitted(history, splits.benign, recipe, settings)
         detectors[recipe] = detector
         scores[recipe] = {
             name: cached(cache, (identity, x), partial(detector.score, x))
@@ -143,22 +133,3 @@ def _attack(
         "auc": {},
     }
     return details, inputs[success].astype(np.float32)
-
-
-def _fitted(experiment: Experiment, recipe: str, settings: RunSettings) -> tuple[tj.Detector, str]:
-    """The detector, and a digest of all that it depends on."""
-    history, benign = experiment.history, experiment.splits.benign
-    identity = digest(
-        SCORING_CODE,
-        history,
-        tuple(benign),
-        "fused" if recipe == "fused" else _RECIPES[recipe],
-        settings.seed,
-    )
-    path = settings.work / "detectors" / identity
-    if not (path / "manifest.json").exists():
-        labels = None if recipe == "fused" else benign.y
-        tj.fit(history, benign.x, key=settings.seed, recipe=_RECIPES[recipe], labels=labels).save(
-            path
-        )
-    return tj.load(path, history.apply), identity

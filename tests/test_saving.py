@@ -134,7 +134,9 @@ def test_weights_in_classes_of_a_users_own(benign, x, tmp_path):
 @pytest.mark.parametrize("split_by_hand", [False, True])
 def test_nnx_models_round_trip(tmp_path, split_by_hand):
     def deep(seed):
-        return nnx.Sequential(*(nnx.Linear(4, 4, rngs=nnx.Rngs(20 * seed + i)) for i in range(12)))
+        rngs = nnx.Rngs(seed)
+        dropout = nnx.Dropout(0.5, deterministic=True, rngs=rngs)
+        return nnx.Sequential(dropout, *(nnx.Linear(4, 4, rngs=rngs) for _ in range(12)))
 
     x, models = np.random.default_rng(0).normal(size=(200, 4)), [deep(seed) for seed in range(4)]
     if split_by_hand:

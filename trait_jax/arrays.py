@@ -19,6 +19,10 @@ def as_key(key: Key) -> jax.Array:
     return jax.random.key(key) if isinstance(key, int | np.integer) else key
 
 
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def numpy_rng(key: jax.Array) -> np.random.Generator:
     return np.random.default_rng(np.asarray(jax.random.key_data(key)))
 

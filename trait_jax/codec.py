@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 
+from trait_jax.arrays import is_key
+
 
 class Encoder:
     """Encodes values, and gathers their arrays in `arrays`."""
@@ -26,6 +28,11 @@ class Encoder:
             return self(value.item())
         if value is None or isinstance(value, str | int | float):
             return value
+        if is_key(value):
+            return {
+                "key": self(jax.random.key_data(value)),
+                "impl": str(jax.random.key_impl(value)),
+            }
         if isinstance(value, jax.Array | np.ndarray):
             if not value.size:  # Orbax refuses these.
                 return {"empty": value.shape, "dtype": value.dtype.name}
@@ -35,7 +42,7 @@ class Encoder:
             fields = {f.name: self(getattr(value, f.name)) for f in dataclasses.fields(value)}
             return {"class": type(value).__name__, "fields": fields}
         if isinstance(value, nnx.Variable):
-            return self(value[...])
+            return self(value.get_value())
         if isinstance(value, Mapping):
             return {"dict": [[self(key), self(item)] for key, item in value.items()]}
         if type(value) in (list, tuple):
@@ -62,6 +69,8 @@ def decode(
         match node:
             case {"array": index}:
                 return jnp.asarray(arrays[index])
+            case {"key": data, "impl": impl}:
+                return jax.random.wrap_key_data(build(data), impl=impl)
             case {"empty": shape, "dtype": dtype} if 0 in shape:
                 return jnp.zeros(shape, dtype)
             case {"class": name, "fields": fields} if name in known:

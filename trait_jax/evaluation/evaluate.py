@@ -80,7 +80,8 @@ def evaluate(
     evading = None
     if attacks is None or adaptive:
         _log.info("Attacking")
-        suite = Suite(detector, *take((x, y), np.s_[:_MOST_ATTACKED]), eps, as_key(key))
+        first = np.s_[:_MOST_ATTACKED]
+        suite = Suite(detector, take(x, first), take(y, first), eps, as_key(key))
         eps, made = suite.eps, suite.ordinary() if attacks is None else made
         if adaptive:
             _log.info("Attacking the detector itself")

@@ -36,7 +36,8 @@ def _roc(report: "Report") -> str:
 def _details(benign: "Outcome", outcome: "Outcome") -> str:
     """Trajectories on the left; on the right, a row of caught inputs over a row of missed ones."""
     figure = Figure((9, 2.6), layout="constrained")
-    left, right = figure.subfigures(1, 2, width_ratios=(2, 3))
+    halves: Any = figure.subfigures(1, 2, width_ratios=(2, 3))
+    left, right = halves
     plots.draw_trajectories(left.subplots(), benign.trajectories, outcome.trajectories)
     inputs = max(jax.tree.leaves(outcome.inputs), key=np.size)
     usual = max(jax.tree.leaves(benign.inputs), key=np.size)

@@ -1,7 +1,6 @@
 """The attacks that `evaluate` runs unasked, with every strength taken from the data."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -78,7 +77,7 @@ class Suite:
             on_grid = np.abs(levels - levels.round().clip(0, 255)).max() < 1e-3
             fills_range = x.dtype == np.uint8 or np.mean(domain.upper) > top / 2
             if on_grid and fills_range:
-                lower, upper, bits = np.float32(0), np.float32(top), 8
+                lower, upper, bits = np.zeros((), np.float32), np.full((), top, np.float32), 8
 
         floats = tuple((path, shape, "float32") for path, shape, _ in detector.spec.leaves)
         detector = replace(detector, spec=replace(detector.spec, leaves=floats))
@@ -91,7 +90,7 @@ class Suite:
         self.eps = eps or max(8 / 255, 2 * float(np.median(distances)) if len(distances) else 0)
 
     def ordinary(self) -> dict[str, np.ndarray]:
-        shared: Any = self._model, self._x, self._y
+        shared = self._model, self._x, self._y
         results = {
             "FGSM": attacks.fgsm(*shared, eps=self.eps, **self._options),
             "PGD": attacks.pgd(*shared, eps=self.eps, **self._options),

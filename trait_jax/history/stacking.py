@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trait_jax.arrays import PyTree
+from trait_jax.arrays import PyTree, is_key
 from trait_jax.models import path_name
 
 KEEP_EVERY_EPOCH = (
@@ -17,9 +17,11 @@ KEEP_EVERY_EPOCH = (
 
 
 def as_weights(checkpoint: PyTree, name: str) -> PyTree:
-    """A checkpoint as finite NumPy arrays."""
+    """A checkpoint as finite NumPy arrays, and any random keys."""
 
-    def convert(path: Any, leaf: Any) -> np.ndarray:
+    def convert(path: Any, leaf: Any) -> Any:
+        if is_key(leaf):
+            return leaf
         array = np.asarray(leaf)
         if not (jnp.issubdtype(array.dtype, jnp.number) or array.dtype == bool):
             raise TypeError(f"{name} holds {leaf!r} at {path_name(path)}, which is not an array.")
@@ -31,7 +33,10 @@ def as_weights(checkpoint: PyTree, name: str) -> PyTree:
 
 
 def stack(deployed: PyTree, checkpoints: Iterable[tuple[int, PyTree]]) -> list[jax.Array | None]:
-    """One stacked array per leaf of `deployed`, or None where no checkpoint differs from it."""
+    """One stacked array per leaf of `deployed`, or None where no checkpoint differs from it.
+
+    Every checkpoint uses the target's random keys, so a stochastic model gives one fixed draw.
+    """
     reference = {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(deployed)}
     columns: dict[str, list[np.ndarray]] = {path: [] for path in reference}
     for step, checkpoint in checkpoints:
@@ -46,7 +51,7 @@ def stack(deployed: PyTree, checkpoints: Iterable[tuple[int, PyTree]]) -> list[j
                 raise ValueError(
                     f"{name} has shape {leaf.shape} in {path}, where the target has {own.shape}."
                 )
-            columns[path].append(own if np.array_equal(leaf, own) else leaf)
+            columns[path].append(own if is_key(own) or np.array_equal(leaf, own) else leaf)
 
     stacked: list[jax.Array | None] = []
     for path, own in reference.items():

@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Mapping
 
+import jax
+
 from trait_jax.arrays import PyTree
 from trait_jax.models import Apply, NNXApply
 
@@ -39,4 +41,14 @@ def _without_training_state(tree: PyTree) -> PyTree:
         return tree
     if len(choices := [key for key in tree if "params" in str(key)]) > 1:
         raise ValueError(f"it holds several sets of weights; choose one of {choices} with item=")
-    return {key: value for key, value in tree.items() if key not in NOT_WEIGHTS}
+    if not NOT_WEIGHTS & tree.keys():
+        return tree
+    return {
+        key: value for key, value in tree.items() if key == "params" or _is_collection(key, value)
+    }
+
+
+def _is_collection(name: str, value: PyTree) -> bool:
+    """Whether this is more of the model's variables, such as batch statistics."""
+    arrays = all(hasattr(leaf, "shape") for leaf in jax.tree.leaves(value))
+    return name not in NOT_WEIGHTS and isinstance(value, Mapping) and arrays

@@ -37,11 +37,13 @@ def read_inputs(path: Path, expected: Expected) -> Loaded:
 def _read_arrays(path: Path, expected: Expected) -> Loaded:
     arrays = read_numpy(path, limits.INPUT_BYTES)
     names = {name.lower(): name for name in arrays}
-    pairs = [(names[x], names.get(y)) for x, y in _PAIRS if x in names and "x_train" not in names]
+    pairs = [(names[x], names.get(y)) for x, y in _PAIRS if x in names]
     if expected.array:
         pairs = [(expected.array, next((y for x, y in pairs if x == expected.array), None))]
     elif len(rest := [name for name in arrays if name != expected.label]) == 1:
         pairs = [(rest[0], None)]
+    elif "x_train" in names:  # A whole data set, of which any part might be meant.
+        pairs = []
     if len(pairs) != 1 or pairs[0][0] not in arrays:
         raise ValueError(f"{path} holds the arrays {list(arrays)}: choose the inputs with --array.")
     x, y = pairs[0][0], expected.label or pairs[0][1]
