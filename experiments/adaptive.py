@@ -71,7 +71,7 @@ def adaptive(settings: Settings) -> None:
             known, identity = _known_detector(attacker, recipe, history, splits, settings)
             for eps in settings.eps:
                 say(f"Attacker {attacker} against the {recipe} recipe at {eps}/255")
-                options = {
+                options: dict[str, Any] = {
                     "eps": eps / 255,
                     "bits": 8,
                     "key": settings.seed,

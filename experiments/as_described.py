@@ -14,6 +14,7 @@ from experiments.attack_rows import victims
 from experiments.cache import SCORING_CODE, cached
 from experiments.command import Common
 from experiments.data.splits import Part
+from experiments.histories import cached_outputs
 from experiments.report import FRRS
 from trait_jax.evaluation.metrics import Rate
 from trait_jax.imprints import imprint
@@ -23,7 +24,7 @@ def rejected(
     history: tj.History, benign: Part, sets: dict[str, np.ndarray], settings: Common
 ) -> dict[str, list[Rate]]:
     """For each set of inputs, the share rejected at each preset FRR."""
-    correct = victims(history, benign, 1000).x
+    correct, cache = victims(history, benign, 1000).x, settings.work / "cache"
 
     def outside_radius() -> np.ndarray:
         recipe, key = tj.PaperRecipe(), jax.random.key(settings.seed)
@@ -32,12 +33,12 @@ def rejected(
         scorers = [
             replace(recipe, nu=frr).fit_scorer(intensifier, trajectories, key) for frr in FRRS
         ]
-        outputs = history.outputs(np.concatenate(list(sets.values())))
+        outputs = np.concatenate([cached_outputs(history, x, cache) for x in sets.values()])
         return np.stack(
             [s.read_outputs(history, outputs).score > s.svdd.squared_radius for s in scorers]
         )
 
     depends_on = "as described", SCORING_CODE, history, correct, list(sets.values()), settings.seed
-    flags = cached(settings.work / "cache", depends_on, outside_radius)
+    flags = cached(cache, depends_on, outside_radius)
     parts = np.split(flags, np.cumsum([len(x) for x in sets.values()])[:-1], axis=1)
     return {name: list(map(Rate.of, part)) for name, part in zip(sets, parts, strict=True)}

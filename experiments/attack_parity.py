@@ -56,10 +56,10 @@ _CASES: dict[str, tuple[str | None, list[Attack]]] = {
     "JSMA": ("L0", [own("jsma", theta=0.1, random_target=True), _BY_ART["JSMA"]]),
     "Boundary": (
         "L2",
-        [own("boundary"), _BY_ART["Boundary"], foolbox("BoundaryAttack", steps=10_000)],
+        [own("boundary", steps=5000), _BY_ART["Boundary"], foolbox("BoundaryAttack", steps=5000)],
     ),
 }
-_SLOW = ("Boundary",)
+_SLOW = ("Boundary", "CW L2")
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Settings(Victim):
 
     inputs: int = 250
     slow_inputs: int = 100
-    """For the Boundary attack."""
+    """For Boundary and CW L2."""
 
 
 def compare(settings: Settings) -> None:

@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import trait_jax as tj
-from experiments import third_party, unseen_attacks
+from experiments import further_attacks, held_out_attacks, parametric, third_party
 from experiments.cache import cached
 from experiments.data.splits import Part
 from trait_jax.arrays import in_batches
@@ -35,13 +36,17 @@ def ours(
     return getattr(tj.attacks, name)(history.target, x, y, key=seed, **settings).inputs
 
 
-def _unseen(*arguments: Any, name: str) -> np.ndarray:
-    return getattr(unseen_attacks, name)(*arguments)
+def _from(module: ModuleType) -> tuple[Callable[..., np.ndarray], Callable[[], Any]]:
+    def make(*arguments: Any, name: str) -> np.ndarray:
+        return getattr(module, name)(*arguments)
+
+    return make, lambda: (tj.attacks, tj.tasks, parametric, module)
 
 
 _MAKERS: dict[str, tuple[Callable[..., np.ndarray], Callable[[], Any]]] = {
     "trait-jax": (ours, lambda: (tj.attacks, tj.tasks)),
-    "unseen": (_unseen, lambda: (tj.attacks, tj.tasks, unseen_attacks)),
+    "further": _from(further_attacks),
+    "held-out": _from(held_out_attacks),
     "art": (third_party.art, partial(version, "adversarial-robustness-toolbox")),
     "foolbox": (third_party.foolbox, partial(version, "foolbox")),
 }
@@ -56,7 +61,8 @@ class Attack:
 
     def inputs(self, history: tj.History, victims: Part, seed: int, cache: Path) -> np.ndarray:
         make, code = _MAKERS[self.maker]
-        depends_on = vars(self), code(), history.deployed, tuple(victims), seed
+        weights = history if self.name == "transfer" else history.deployed
+        depends_on = vars(self), code(), weights, tuple(victims), seed
         compute = partial(make, history, *victims, seed, name=self.name, **self.settings)
         return cached(cache, depends_on, compute)
 
@@ -132,14 +138,22 @@ FAINT = [
     Row("DeepFool, 8-bit", "faint", own("deepfool", bits=8)),
 ]
 
-UNSEEN = [
-    Row("Square Attack 8/255", "unseen", attack("unseen", "square")),
-    Row("Sparse-RS, 5 pixels", "unseen", attack("unseen", "few_pixels")),
-    Row("Rotation and translation", "unseen", attack("unseen", "rotation")),
-    Row("stAdv flow", "unseen", attack("unseen", "flow")),
-    Row("ReColorAdv", "unseen", attack("unseen", "recolour")),
-    Row("LaVAN patch", "unseen", attack("unseen", "patch")),
-    Row("Universal perturbation 8/255", "unseen", attack("unseen", "universal")),
+FURTHER = [
+    Row("Square Attack 8/255", "further", attack("further", "square")),
+    Row("Sparse-RS, 5 pixels", "further", attack("further", "few_pixels")),
+    Row("Rotation and translation", "further", attack("further", "rotation")),
+    Row("stAdv flow", "further", attack("further", "flow")),
+    Row("ReColorAdv", "further", attack("further", "recolour")),
+    Row("LaVAN patch", "further", attack("further", "patch")),
+    Row("Universal perturbation 8/255", "further", attack("further", "universal")),
+]
+
+HELD_OUT = [
+    Row("SimBA-DCT", "held-out", attack("held-out", "simba")),
+    Row("Procedural noise 12/255", "held-out", attack("held-out", "gabor")),
+    Row("Adversarial frame", "held-out", attack("held-out", "frame")),
+    Row("Adversarial fog", "held-out", attack("held-out", "fog")),
+    Row("Transfer with momentum 8/255", "held-out", attack("held-out", "transfer")),
 ]
 
 

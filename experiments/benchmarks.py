@@ -57,7 +57,7 @@ def benchmark(victim: Victim) -> None:
     splits, history, model = victim.prepare()
     apply = history.apply
     assert isinstance(apply, NNXApply)
-    others = dict(zip(history.deployed, history.stack, strict=True))
+    others: dict[str, Any] = dict(zip(history.deployed, history.stack, strict=True))
     stack = {
         name: jnp.concatenate([others[name], own[None]]) for name, own in history.deployed.items()
     }

@@ -6,7 +6,7 @@ from typing import Literal
 
 import trait_jax as tj
 from experiments import claims, histories
-from experiments.attack_rows import FAINT, TABLE_I, UNSEEN
+from experiments.attack_rows import FAINT, FURTHER, HELD_OUT, TABLE_I
 from experiments.command import Common, main
 from experiments.data import cifar10
 from experiments.data.splits import Splits
@@ -59,7 +59,7 @@ class Settings(RunSettings, Victim):
 def cifar10_experiment(settings: Settings) -> None:
     splits, history, model = settings.prepare()
     claimed_on = "VGG16" if settings.architecture.startswith("vgg") else "ResNet18"
-    rows = TABLE_I + FAINT + UNSEEN
+    rows = TABLE_I + FAINT + FURTHER + HELD_OUT
     name = f"cifar10-{settings.architecture}-{settings.attacks}"
     run(
         Experiment(name, splits, history, model, rows, claims.TABLE_I[claimed_on], claimed_on),

@@ -1,19 +1,10 @@
-"""The recipes that the experiments report, fitted once and kept on disk."""
+"""A recipe at its defaults, fitted once and kept on disk."""
 
 import trait_jax as tj
 from experiments.cache import SCORING_CODE, digest
 from experiments.command import Common
 from experiments.data.splits import Part
-from trait_jax.recipes import Recipe
-
-RECIPES: dict[str, Recipe] = {
-    "paper": tj.PaperRecipe(),
-    "fused": tj.FusedRecipe(),
-    "reversed": tj.PaperRecipe(
-        reverse=True, hidden=16, embedding=6, svdd_widths=(128, 64), svdd_steps=100
-    ),
-}
-"""The last is the best that `tune_paper` finds with the cross-entropy reversed."""
+from trait_jax.recipes import RECIPES
 
 
 def fitted(

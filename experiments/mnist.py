@@ -25,7 +25,7 @@ class Settings(RunSettings):
     inputs: int = 200
     """Correctly classified inputs to attack in each row."""
     extras: bool = False
-    """Also run two variants of the paper's recipe, and the fused recipe's ablation."""
+    """Also run the paper's own training of the SVDD, and the fused recipe's ablation."""
 
 
 def mnist_experiment(settings: Settings) -> None:

@@ -13,14 +13,14 @@ BENIGN = "Benign, unchanged"
 _DETECTORS = {
     "fused": "fused (ours)",
     "paper": "paper's recipe",
-    "reversed": "paper's, loss reversed",
     "described": "paper's, own radius",
 }
 _GROUPS = {
     "paper": "The paper's Table I",
     "common": "Common attacks",
     "faint": "Faint attacks",
-    "unseen": "Families kept out of rehearsal and tuning",
+    "further": "Further families, which guided the probes",
+    "held-out": "Families kept out of rehearsal and tuning",
 }
 Results = dict[str, Any]
 

@@ -3,19 +3,25 @@
 import time
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 import trait_jax as tj
-from experiments import ablation, as_described, figures, fitting, report
+from experiments import ablation, as_described, figures, fitting, histories, report
 from experiments.attack_rows import Row, fooled, median_distances, victims
 from experiments.cache import cached
 from experiments.command import Common, provenance, publish, say
 from experiments.corruptions import corrupted
 from experiments.data.splits import Splits
 from experiments.report import BENIGN, FRRS
+from trait_jax.arrays import in_batches
 from trait_jax.evaluation.metrics import Rate, auc
+from trait_jax.recipes.paper import PaperScorer
+
+_ABLATED = 400
+"""Inputs of each row that the ablation uses."""
 
 
 @dataclass(frozen=True)
@@ -27,9 +33,9 @@ class RunSettings(Common):
     slow_inputs: int = 200
     """The same for the Boundary attack."""
     rows: tuple[str, ...] = ()
-    """Run only these rows, or these groups of rows (paper, faint, unseen)."""
+    """Run only these rows, or these groups of rows (paper, faint, further, held-out)."""
     extras: bool = True
-    """Also run two variants of the paper's recipe, and the fused recipe's ablation."""
+    """Also run the paper's own training of the SVDD, and the fused recipe's ablation."""
 
 
 @dataclass(frozen=True)
@@ -60,12 +66,12 @@ def run(experiment: Experiment, settings: RunSettings) -> None:
     sets |= corrupted(splits.reporting.x[: 2 * settings.inputs], settings.seed)
 
     rejected, scores, detectors = {}, {}, {}
-    for recipe in fitting.RECIPES if settings.extras else ("paper", "fused"):
+    for recipe in ("paper", "fused"):
         say(f"Fitting and scoring the {recipe} recipe")
         detector, identity = fitting.fitted(history, splits.benign, recipe, settings)
         detectors[recipe] = detector
         scores[recipe] = {
-            name: cached(cache, (identity, x), partial(detector.score, x))
+            name: cached(cache, (identity, x), partial(_scores, detector, x, cache))
             for name, x in sets.items()
         }
         thresholds = [float(detector.with_frr(frr).threshold) for frr in FRRS]
@@ -83,12 +89,12 @@ def run(experiment: Experiment, settings: RunSettings) -> None:
         table_i = [row.name for row in rows if row.group == "paper"]
         subset = {name: sets[name] for name in (*table_i, BENIGN)}
         rejected["described"] = as_described.rejected(history, splits.benign, subset, settings)
-        results |= ablation.ablate(history, splits.benign.x, sets, rows, settings)
+        fewer = {name: x if name == BENIGN else x[:_ABLATED] for name, x in sets.items()}
+        results |= ablation.ablate(history, splits.benign.x, fewer, rows, settings)
 
     say("Drawing")
     folder = settings.folder(experiment.name)
-    drawn = {recipe: scores[recipe] for recipe in ("paper", "fused")}
-    figures.draw(folder, detectors["paper"], rows, sets, drawn, settings.seed)
+    figures.draw(folder, detectors["paper"], rows, sets, scores, settings.seed)
     about = provenance(settings) | {
         "data": splits.name,
         "model": experiment.model,
@@ -133,3 +139,10 @@ def _attack(
         "auc": {},
     }
     return details, inputs[success].astype(np.float32)
+
+
+def _scores(detector: tj.Detector, x: np.ndarray, cache: Path) -> Any:
+    if isinstance(detector.scorer, PaperScorer) and len(x):
+        outputs = histories.cached_outputs(detector.history, x, cache)
+        return in_batches(partial(detector.scorer.read_outputs, detector.history), outputs).score
+    return detector.score(x)

@@ -8,8 +8,8 @@ import pytest
 from flax import nnx
 
 import trait_jax as tj
-from experiments import adaptive, cifar10, fitting, histories, unseen_attacks
-from experiments.attack_rows import UNSEEN, art, fooled, victims
+from experiments import adaptive, cifar10, fitting, histories
+from experiments.attack_rows import FURTHER, HELD_OUT, art, fooled, victims
 from experiments.models.images import MODELS
 from experiments.training import Schedule, train
 from tests.support import QUICK_PAPER, digits
@@ -41,8 +41,7 @@ def settings(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_recipes(monkeypatch):
-    for name in ("paper", "reversed"):
-        monkeypatch.setitem(fitting.RECIPES, name, QUICK_PAPER)
+    monkeypatch.setitem(fitting.RECIPES, "paper", QUICK_PAPER)
     monkeypatch.setitem(
         fitting.RECIPES, "fused", tj.FusedRecipe(signals=(tj.signals.margin,), context_signals=())
     )
@@ -116,15 +115,21 @@ def test_killed_training_resumes_to_the_same_weights(tmp_path):
     jax.tree.map(np.testing.assert_array_equal, resumed, unbroken)
 
 
-@pytest.mark.parametrize("row", UNSEEN, ids=lambda row: row.attack.name)
-def test_the_unseen_attacks_give_8_bit_images_within_their_budgets(settings, row):
+@pytest.mark.parametrize("row", FURTHER + HELD_OUT, ids=lambda row: row.attack.name)
+def test_the_further_attacks_give_8_bit_images_within_their_budgets(settings, row):
     splits, history, _ = settings.prepare()
     clean = victims(history, splits.tuning, 12)
-    inputs = np.asarray(getattr(unseen_attacks, row.attack.name)(history, *clean, 0))
+    inputs = row.attack.inputs(history, clean, 0, settings.work)
     np.testing.assert_allclose(255 * inputs, np.round(255 * inputs), atol=1e-3)
     change = np.abs(inputs - clean.x)
-    most = {"square": 8 / 255, "universal": 8 / 255, "recolour": 0.062}.get(row.attack.name, 1)
-    pixels = {"few_pixels": 5, "patch": 36}.get(row.attack.name, 1024)
+    most = {
+        "square": 8 / 255,
+        "universal": 8 / 255,
+        "recolour": 0.062,
+        "gabor": 12 / 255,
+        "transfer": 8 / 255,
+    }.get(row.attack.name, 1)
+    pixels = {"few_pixels": 5, "patch": 36, "frame": 124}.get(row.attack.name, 1024)
     assert (
         change.max() <= most + 1e-6
         and (change > 1e-6).any(axis=-1).sum(axis=(1, 2)).max() <= pixels

@@ -9,11 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from trait_jax.arrays import numpy_rng
+from trait_jax.recipes.fused.families import FAMILIES
 from trait_jax.recipes.fused.one_class import OneClass
 from trait_jax.recipes.fused.rehearsed import FOLDS, fit_rehearsed
 from trait_jax.recipes.scaling import Scaling
 
-SHARES = {"rehearsed": 0.8, "one-class": 0.08, "history": 0.12}
+SHARES = {"rehearsed": 0.83, "one-class": 0.05, "history": 0.12}
 """Roughly how the false rejections are divided among the channels."""
 
 _USUAL_WEIGHTS = {"clean": 1.0, "noisy": 0.1, "grainy": 0.03, "compressed": 0.1}
@@ -22,17 +23,7 @@ _USUAL_WEIGHTS = {"clean": 1.0, "noisy": 0.1, "grainy": 0.03, "compressed": 0.1}
 _HARMLESS_WEIGHTS = {"clean": 1.0, "noisy": 0.04, "grainy": 0.0035, "compressed": 0.3}
 """Those that probes are told from. Accepting all heavy noise would let one-step attacks through."""
 
-_PROBE_WEIGHTS = {
-    "one-step": 9,
-    "iterative": 2,
-    "minimal": 7,
-    "sparse": 3,
-    "local": 0.8,
-    "filtered": 1.5,
-    "loud": 0.4,
-}
-"""The last three hold probes that look benign, and weighing them more would waste the FRR."""
-
+_PROBE_WEIGHTS = {name: family.weight for name, family in FAMILIES.items()}
 _TRAINING_ROWS = 30_000
 _FEWEST_PROBES = 100
 

@@ -89,6 +89,7 @@ class Domain:
         cover = add_up(jnp.ones_like(patches[:1]), like[:1])
         return add_up(patches, like) / jnp.maximum(cover, 1)
 
+    @jax.jit
     def blur(self, x: jax.Array) -> jax.Array:
         """A five-tap binomial blur along each ordered axis."""
         for axis in self.ordered:

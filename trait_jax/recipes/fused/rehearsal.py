@@ -1,5 +1,6 @@
 """Reads the signals on benign inputs, on harmless copies of them, and on attacks made from them."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,24 +16,13 @@ from trait_jax.models import Model
 from trait_jax.recipes.fused import copies, probes
 from trait_jax.recipes.fused.channels import Samples
 from trait_jax.recipes.fused.dice import Dice
+from trait_jax.recipes.fused.families import FAMILIES
 from trait_jax.recipes.fused.instruments import Instruments, with_leaf
 from trait_jax.recipes.fused.panel import Panel
 from trait_jax.tasks import Classification, Goal, Regression, Task
 
-_ATTEMPTS = {
-    "clean": 1.0,
-    "noisy": 0.4,
-    "grainy": 0.4,
-    "compressed": 0.8,
-    "one-step": 1.4,
-    "iterative": 0.6,
-    "minimal": 1.5,
-    "sparse": 0.8,
-    "local": 0.6,
-    "filtered": 0.9,
-    "loud": 0.4,
-}
-"""How many of each kind are made, per benign input."""
+_COPIES = {"clean": 1.0, "noisy": 0.4, "grainy": 0.4, "compressed": 0.8}
+"""How many of each kind are made, per benign input. A clean copy is a mirror image."""
 
 _FEWEST_INPUTS = 500
 _TARGETED_EVERY = 4
@@ -66,7 +56,7 @@ def rehearse(history: History, panel: Panel, benign: PyTree, rng: np.random.Gene
                 parts.setdefault(kind, []).append(Samples(take(values, keep), rows[keep]))
 
     joined = {kind: jax.tree.map(lambda *a: np.concatenate(a), *p) for kind, p in parts.items()}
-    hostile = {kind: joined.pop(kind) for kind in probes.FAMILIES if kind in joined}
+    hostile = {kind: joined.pop(kind) for kind in FAMILIES if kind in joined}
     return Rehearsal(history, panel, joined, hostile)
 
 
@@ -108,21 +98,23 @@ class _Stage:
         reach, margin = probes.typical_distance(
             self._model(inputs), domain, self._goals(inputs, False)[0], x
         )
-        kinds = [k for k in _ATTEMPTS if k in copies.COPIES or (k in probes.FAMILIES and reach > 0)]
-        kinds += ["clean"] * bool(self.tools.symmetric)
-        batches = {
-            k: round(_ATTEMPTS[k] * max(total, _FEWEST_INPUTS) / self.size + 0.5) for k in kinds
-        }
-        plan = [(kind, index) for kind in kinds for index in range(batches[kind])]
+        shares = {k: n for k, n in _COPIES.items() if k != "clean" or self.tools.symmetric}
+        for name, family in FAMILIES.items():
+            if reach > 0 and (domain.ordered or not family.ordered):
+                shares[name] = family.attempts
+        batches = max(total, _FEWEST_INPUTS) / self.size
+        plan = [(kind, i) for kind, n in shares.items() for i in range(math.ceil(n * batches))]
         for kind, index in tqdm(plan, "Rehearsing", unit="batch", delay=3, mininterval=1):
             inputs, x, rows = self._draw(mirror_chance=1.0 if kind == "clean" else 0.5)
             dice, overturn = Dice(self.rng, x.shape, reach, margin), None
             if kind in copies.COPIES:
                 x = copies.copy(domain, x, kind, dice)
-            elif kind in probes.FAMILIES:
+            elif kind in FAMILIES:
                 targeted = index % _TARGETED_EVERY == _TARGETED_EVERY - 1
                 goal, overturn = self._goals(inputs, targeted)
-                x = np.asarray(probes.probe(self._model(inputs), domain, goal, x, kind, dice))
+                x = np.asarray(
+                    probes.probe(self._model(inputs), domain, goal, x, FAMILIES[kind], dice)
+                )
             yield kind, with_leaf(inputs, self.tools.leaf, x), rows, overturn
 
     def _draw(self, mirror_chance: float = 0.0) -> tuple[PyTree, np.ndarray, np.ndarray]:

@@ -49,12 +49,12 @@ class PaperRecipe:
     autoencoder: bool = True
     fft: bool = True
     scale: str = "log"
-    hidden: int = 8
-    embedding: int = 3
+    hidden: int = 16
+    embedding: int = 6
     dropout: float = 0.2
     epochs: int = 150
-    centre: bool = True
-    svdd_widths: tuple[int, ...] = (32, 8)
+    centre: bool = False
+    svdd_widths: tuple[int, ...] = (128, 64)
     svdd_steps: int = 2000
     nu: float | None = None
 

@@ -1,11 +1,9 @@
-"""Attacks from the literature that the fused recipe neither rehearses nor was tuned on.
+"""Attacks from the literature that look nothing like the paper's seven.
 
-Each is a short version of its paper's method: an image rendered from a few parameters, which are
-found by random search or by gradient descent. All return 8-bit images.
+They guided the fused recipe's probes, so they are no test of the unknown: `held_out_attacks` is.
+Each is a short version of its paper's method, and returns 8-bit images.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import jax
@@ -14,64 +12,9 @@ import numpy as np
 from jax.scipy.ndimage import map_coordinates
 
 import trait_jax as tj
-from trait_jax.arrays import select
-from trait_jax.attacks import Problem, Search, State
+from experiments.parametric import RandomSearch, SignDescent, search
 
-Render = Callable[[jax.Array, Any], jax.Array]
 _EPS = 8 / 255
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _RandomSearch:
-    """Keeps a proposal when it lowers the margin, and stops at the first success."""
-
-    steps: int
-    first: Callable[[jax.Array], Any]
-    propose: Callable[[jax.Array, Any, jax.Array], Any]
-    render: Render
-
-    def begin(self, problem: Problem) -> Any:
-        keys = problem.keys(jnp.full(len(problem.x), self.steps))
-        return jax.vmap(self.first)(keys), jnp.full(len(keys), jnp.inf, float)
-
-    def advance(self, problem: Problem, state: State) -> State:
-        kept, lowest = state.work
-        proposal = jax.vmap(self.propose)(problem.keys(state.step), kept, state.step / self.steps)
-        candidate = problem.admit(jax.vmap(self.render)(problem.x, proposal))
-        margin = problem.margins(problem.model(candidate)).min(axis=1)
-        work = select(margin < lowest, (proposal, margin), state.work)
-        return state._replace(best=candidate, found=margin < 0, done=margin < 0, work=work)
-
-
-@jax.tree_util.register_static
-@dataclass(frozen=True)
-class _SignDescent:
-    """Descends on parameters within `bound`, until the model is 90% sure of a wrong answer."""
-
-    steps: int
-    shape: tuple[int, ...]
-    bound: float
-    render: Render
-
-    def begin(self, problem: Problem) -> jax.Array:
-        return jnp.zeros((len(problem.x), *self.shape))
-
-    def advance(self, problem: Problem, state: State) -> State:
-        image, pull_back = jax.vjp(lambda p: jax.vmap(self.render)(problem.x, p), state.work)
-        candidate = problem.admit(image)
-        margin, _, gradient = problem.slope(candidate, smooth=True)
-        moved = state.work - 0.1 * self.bound * jnp.sign(pull_back(gradient)[0])
-        return state._replace(
-            best=select(margin < 0, candidate, state.best),
-            found=state.found | (margin < 0),
-            done=margin < -np.log(9),
-            work=jnp.clip(moved, -self.bound, self.bound),
-        )
-
-
-def _run(search: Search, history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    return tj.attacks.run([search], history.target, x, y, {"key": seed, "bits": 8}, norm=2).inputs
 
 
 def _warp(image: jax.Array, coordinates: jax.Array) -> jax.Array:
@@ -96,8 +39,8 @@ def square(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.n
         inside = ((offset >= 0) & (offset < side)).all(axis=0)[..., None]
         return jnp.where(inside, jax.random.rademacher(colour_key, (channels,), float), signs)
 
-    search = _RandomSearch(1000, stripes, propose, lambda image, signs: image + _EPS * signs)
-    return _run(search, history, x, y, seed)
+    squares = RandomSearch(1000, stripes, propose, lambda image, signs: image + _EPS * signs)
+    return search(squares, history, x, y, seed)
 
 
 def few_pixels(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
@@ -115,7 +58,7 @@ def few_pixels(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> 
         rows, columns = (spots[:, :2] * jnp.array(image.shape[:2])).astype(int).T
         return image.at[rows, columns].set(spots[:, 2:].round())
 
-    return _run(_RandomSearch(500, draw, propose, render), history, x, y, seed)
+    return search(RandomSearch(500, draw, propose, render), history, x, y, seed)
 
 
 def rotation(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
@@ -131,7 +74,7 @@ def rotation(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np
         turned = jnp.tensordot(jnp.array([[cos, -sin], [sin, cos]]), offsets, 1)
         return _warp(image, turned + middle + pose[1:, None, None])
 
-    return _run(_RandomSearch(100, draw, draw, render), history, x, y, seed)
+    return search(RandomSearch(100, draw, draw, render), history, x, y, seed)
 
 
 def flow(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
@@ -141,7 +84,7 @@ def flow(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.nda
         dense = jax.image.resize(field, (2, *image.shape[:2]), "linear")
         return _warp(image, jnp.indices(image.shape[:2]) + dense)
 
-    return _run(_SignDescent(40, (2, 16, 16), 1.0, render), history, x, y, seed)
+    return search(SignDescent(40, (2, 16, 16), 1.0, render), history, x, y, seed)
 
 
 def recolour(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
@@ -152,8 +95,8 @@ def recolour(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np
         places = list(jnp.moveaxis(image, -1, 0) * (knots - 1))
         return image + jax.vmap(lambda t: map_coordinates(t, places, 1, "nearest"), 0, 2)(table)
 
-    return _run(
-        _SignDescent(40, (channels, *[knots] * channels), 0.06, render), history, x, y, seed
+    return search(
+        SignDescent(40, (channels, *[knots] * channels), 0.06, render), history, x, y, seed
     )
 
 
@@ -163,7 +106,7 @@ def patch(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.nd
     def render(image: jax.Array, values: jax.Array) -> jax.Array:
         return image.at[4:10, 4:10].set(0.5 + values)
 
-    return _run(_SignDescent(60, (6, 6, x.shape[-1]), 0.5, render), history, x, y, seed)
+    return search(SignDescent(60, (6, 6, x.shape[-1]), 0.5, render), history, x, y, seed)
 
 
 def universal(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> np.ndarray:
