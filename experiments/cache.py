@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,6 +30,12 @@ def digest(*parts: Any) -> str:
         else:
             state.update(repr(leaf).encode())
     return state.hexdigest()[:20]
+
+
+@lru_cache(maxsize=4)
+def fingerprint(checkpoints: history.History) -> str:
+    """A history's digest, remembered because it can cover gigabytes."""
+    return digest(checkpoints)
 
 
 def cached(directory: Path, depends_on: Any, compute: Callable[[], Any]) -> np.ndarray:

@@ -10,7 +10,7 @@ from flax import nnx
 from tqdm import tqdm
 
 import trait_jax as tj
-from experiments.cache import cached, digest
+from experiments.cache import cached, digest, fingerprint
 from experiments.data.splits import Splits
 from experiments.models.images import MODELS
 from experiments.training import Schedule, train
@@ -40,7 +40,7 @@ def trained(
 
 def cached_outputs(history: tj.History, x: np.ndarray, cache: Path) -> np.ndarray:
     """One pass of the checkpoints serves every variant of the paper's recipe."""
-    return cached(cache, ("outputs", history, x), lambda: history.outputs(x))
+    return cached(cache, ("outputs", fingerprint(history), x), lambda: history.outputs(x))
 
 
 def target_only(history: tj.History) -> tj.History:

@@ -8,12 +8,13 @@ import pytest
 from flax import nnx
 
 import trait_jax as tj
-from experiments import adaptive, cifar10, fitting, histories
+from experiments import adaptive, cifar10, histories
 from experiments.attack_rows import FURTHER, HELD_OUT, art, fooled, victims
 from experiments.models.images import MODELS
 from experiments.training import Schedule, train
 from tests.support import QUICK_PAPER, digits
 from trait_jax.models import by_path
+from trait_jax.recipes import RECIPES
 
 ROOT = Path(__file__).parents[1]
 
@@ -41,9 +42,9 @@ def settings(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def quick_recipes(monkeypatch):
-    monkeypatch.setitem(fitting.RECIPES, "paper", QUICK_PAPER)
+    monkeypatch.setitem(RECIPES, "paper", QUICK_PAPER)
     monkeypatch.setitem(
-        fitting.RECIPES, "fused", tj.FusedRecipe(signals=(tj.signals.margin,), context_signals=())
+        RECIPES, "fused", tj.FusedRecipe(signals=(tj.signals.margin,), context_signals=())
     )
 
 

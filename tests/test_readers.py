@@ -34,6 +34,8 @@ def read(tmp_path, content, **expected):
         CLEAN.replace("\n", ",,\n") + ",,,,\n\n",
         "Readings, 2024 edition\n\n" + CLEAN + "\nSource: the lab\n",
         "# " + CLEAN,
+        CLEAN.replace("c\n", "c\nkg,-,-\n"),
+        CLEAN.replace("-2", "(2)"),
         "sep=;\na;b;c\n1,5;-2;1.234,25\n0,125;30;5\n",
         'a,b,c\n"1.5","\N{MINUS SIGN}2","1,234.25"\n1.25e-1,+30,5.\n',
         ",a,b,c\n0,1.5,-2,1234.25\n1,0.125,30,5\n",
@@ -46,7 +48,7 @@ def test_a_csv_as_people_save_it(tmp_path, content):
 
 
 def test_missing_values_keep_their_row(tmp_path):
-    x = read(tmp_path, "a,b,c\n1,,3\n4,5,\nNA,8,9\n").x
+    x = read(tmp_path, "a,b,c\n1,,3\n4,5,\n#N/A,8,9\n").x
     np.testing.assert_array_equal(x, [[1, np.nan, 3], [4, 5, np.nan], [np.nan, 8, 9]])
 
 
@@ -65,6 +67,7 @@ def test_a_label_column_is_taken_out(tmp_path):
         ("a,b\n1,2\n3,4\nTotal,6\n", "line 4 has 'Total'"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "line 3 has 3 values"),
         ("a,b,c\n1,2,3\n4,5,6\n7,8\n", "line 4 has 2 values"),
+        ("a,b\n1,2\n#DIV/0!,4\n", "line 3 has '#DIV/0!'"),
         ("a,a\n1,2\n", "twice"),
         ("0,1\n5,6\n", "header or data"),
         ("a,b\n", "no rows"),

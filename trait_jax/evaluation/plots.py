@@ -37,4 +37,5 @@ def draw_roc(axes: Any, benign: np.ndarray, adversarial: Mapping[str, np.ndarray
             )
     axes.set(xscale="log", xlim=(min(10, 100 / len(benign)), 100), ylim=(0, 101))
     axes.set(xlabel="benign inputs rejected (%)", ylabel="attacks detected (%)")
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.grid(alpha=0.3)

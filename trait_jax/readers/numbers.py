@@ -1,19 +1,23 @@
 """Numbers as spreadsheets write them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 
 _MISSING = {"", "na", "n/a", "#n/a", "null", "none"}
 _WORDS = {"true": 1.0, "false": 0.0} | dict.fromkeys(_MISSING, float("nan"))
+_LEDGER_NEGATIVE = re.compile(r"\((\d.*)\)|(\d.*)-")
 _GROUPED = {
-    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} '\u2019\u00a0\u202f]\d{{3}})+([{mark}]\d*)?")
+    mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{other} '\u2019]\d{{3}})+([{mark}]\d*)?")
     for mark, other in (".,", ",.")
 }
 
 
 def parse(cell: str, decimal: str) -> float | None:
     """The cell's value with this decimal mark, NaN if it is missing, or None if it is text."""
-    text = cell.replace("\N{MINUS SIGN}", "-").lower()
+    text = unicodedata.normalize("NFKC", cell).replace("\N{MINUS SIGN}", "-").lower()
+    if negative := _LEDGER_NEGATIVE.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     if text in _WORDS:
         return _WORDS[text]
     if _GROUPED[decimal].fullmatch(text):

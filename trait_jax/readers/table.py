@@ -55,20 +55,23 @@ def _is_words(cells: list[str]) -> bool:
     return all(numbers.is_text(cell) for cell in cells if cell)
 
 
+def _is_comment(cells: list[str]) -> bool:
+    """A cell such as #N/A or #12 is no comment, and its row must not be lost."""
+    return re.match(r"#(\s|$)", cells[0]) is not None
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return Counter(len(cells) for _, cells in rows).most_common(1)[0][0]
+
+
 def _header_and_body(rows: list[Row], expected: Expected) -> tuple[list[str], list[Row]]:
     """Titles above the header, comments, and one-cell notes under the table are not data."""
-    start = next(
-        (
-            i
-            for i, (_, cells) in enumerate(rows)
-            if not _is_words(cells) and not cells[0].startswith("#")
-        ),
-        None,
-    )
+    data = [row for row in rows if not _is_comment(row[1])]
+    start = next((line for line, cells in data if not _is_words(cells)), None)
     if start is None:
         raise ValueError("it has no rows of numbers")
-    width = Counter(len(cells) for _, cells in rows[start:]).most_common(1)[0][0]
-    above, body = rows[:start], [row for row in rows[start:] if not row[1][0].startswith("#")]
+    above, body = [row for row in rows if row[0] < start], [row for row in data if row[0] >= start]
+    width = _usual_width(body)
     while width > 1 and len(body[-1][1]) == 1 and _is_words(body[-1][1]):
         body.pop()
 
@@ -79,7 +82,9 @@ def _header_and_body(rows: list[Row], expected: Expected) -> tuple[list[str], li
         if len(counted) < 5 and all(cell.isdecimal() for _, cells in body for cell in cells):
             raise ValueError(f"line {body[0][0]} may be a header or data; give the columns names")
         return first, body[1:]
-    if above and len(header := above[-1][1]) >= width:
+    if full := {line: cells for line, cells in above if len(cells) >= width}:
+        line = max(full)
+        header = full.get(line - 1, full[line])  # Of two such lines, the second holds units.
         return [header[0].lstrip("# "), *header[1:]], body
     return [], body
 
@@ -87,7 +92,7 @@ def _header_and_body(rows: list[Row], expected: Expected) -> tuple[list[str], li
 def _read(lines: list[str], expected: Expected) -> Loaded:
     delimiter = _delimiter(lines)
     header, body = _header_and_body(list(_rows(lines, delimiter)), expected)
-    width = len(header) or Counter(len(cells) for _, cells in body).most_common(1)[0][0]
+    width = len(header) or _usual_width(body)
     for line, cells in body:
         if len(cells) > width or (
             len(cells) < width and lines[line - 1].count(delimiter) < width - 1

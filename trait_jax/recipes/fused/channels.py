@@ -20,7 +20,7 @@ SHARES = {"rehearsed": 0.83, "one-class": 0.05, "history": 0.12}
 _USUAL_WEIGHTS = {"clean": 1.0, "noisy": 0.1, "grainy": 0.03, "compressed": 0.1}
 """The benign inputs and copies that set each signal's units and correlations."""
 
-_HARMLESS_WEIGHTS = {"clean": 1.0, "noisy": 0.04, "grainy": 0.0035, "compressed": 0.3}
+_HARMLESS_WEIGHTS = {"clean": 1.0, "noisy": 0.04, "grainy": 0.0025, "compressed": 0.3}
 """Those that probes are told from. Accepting all heavy noise would let one-step attacks through."""
 
 _PROBE_WEIGHTS = {name: family.weight for name, family in FAMILIES.items()}

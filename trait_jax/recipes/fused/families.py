@@ -89,7 +89,7 @@ def _iterative(dice: Dice, *_: object) -> Style:
 def _minimal(dice: Dice, *_: object) -> Style:
     return _style(
         dice,
-        confidence=dice.margin * dice.scale(1e-4, 0.3),
+        confidence=dice.margin * dice.sometimes(0.4, dice.scale(1e-5, 2e-3), dice.scale(2e-3, 0.3)),
         stride=dice.reach * 20,
         power=dice.sometimes(0.6, dice.between(0.5, 2.5)),
         blind=dice.sometimes(0.2, dice.scale(0.3, 4)),
@@ -209,7 +209,7 @@ class Family(NamedTuple):
 FAMILIES = {
     "one-step": Family(_one_step, 1, 1.3, 9),
     "iterative": Family(_iterative, 8, 0.5, 2),
-    "minimal": Family(_minimal, 5, 1.4, 7),
+    "minimal": Family(_minimal, 7, 1.4, 9),
     "sparse": Family(_sparse, 8, 0.7, 3),
     "local": Family(_local, 5, 0.6, 1.5),
     "filtered": Family(_filtered, 4, 0.5, 0.7),

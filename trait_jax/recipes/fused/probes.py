@@ -99,7 +99,8 @@ def probe(
     units = (x - np.asarray(domain.centre)) / np.asarray(domain.spread)
     style, steps = jax.device_put(family.style(dice, units, domain)), family.steps
     point = _start(domain, style, x)
-    snapped = dice.rows(dice.between(0, 1) < 0.5)
+    # Rounding would undo a probe that aims to sit on the boundary itself.
+    snapped = dice.rows((dice.between(0, 1) < 0.6) & (style.confidence > 2e-3 * dice.margin))
     for step in range(steps):
         point = _step(domain, style, x, point, *_slope(model, domain, goal, point))
         if step >= steps - 2:  # Before the last step too, which can then make up for it.
