@@ -11,6 +11,7 @@ PAGES = ["docs/guard-your-model.md", "README.md", "docs/serving.md", "docs/attac
 
 def test_the_manuals_code_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("secrets.randbits", lambda _: 0)  # The manual draws fresh keys.
     names = {"__name__": "manual"}
     for page in PAGES:
         blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
