@@ -1,7 +1,18 @@
+import gc
+
+import jax
 import pytest
 
 import trait_jax as tj
 from tests.support import QUICK_PAPER, digit_checkpoints, digits, mlp
+
+
+@pytest.fixture(scope="module", autouse=True)
+def release_compiled_programs():
+    """Each holds memory mappings, and Linux allows a process fewer than the whole suite needs."""
+    yield
+    jax.clear_caches()
+    gc.collect()
 
 
 @pytest.fixture(scope="session")

@@ -18,7 +18,7 @@ def test_the_manuals_code_runs(tmp_path, monkeypatch):
         assert blocks
         for block in blocks:
             exec(compile(block, page, "exec"), names)
-    assert names["report"].attacks["PGD"].detected.value > 0.5
+    assert names["report"].attacks["PGD"].detected.interval[0] > 4 * names["report"].preset_frr
     assert names["score_after"] < names["score_before"]
 
 
