@@ -1,106 +1,83 @@
-"""What each signal, channel and family of probes adds to the fused recipe, at 1% FRR.
+"""The paper's own ablations of its recipe: `python -m experiments.ablation`."""
 
-The variants share one rehearsal, drawn apart from the reported detector's, and each is fused and
-calibrated afresh.
-"""
-
-import sys
-from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import numpy as np
-from tqdm import tqdm
 
 import trait_jax as tj
-from experiments.attack_rows import Row
-from experiments.cache import SCORING_CODE, cached
-from experiments.command import Common, say
-from experiments.histories import target_only
+from experiments.attack_rows import correct
+from experiments.cifar10 import Victim
+from experiments.command import main, provenance, publish, say, table
+from experiments.histories import cached_outputs
+from experiments.image_rows import TABLE_I
+from experiments.runner import Sizes, attack_all
 from trait_jax import calibration
-from trait_jax.arrays import in_batches
-from trait_jax.evaluation.metrics import Rate
-from trait_jax.recipes.fused.channels import fuse
+from trait_jax.imprints import imprint
 
-Wiring = dict[str, list[str]]
-
-
-def _variants(wiring: Wiring) -> Iterator[tuple[str, Wiring]]:
-    def without(*signals: str) -> Wiring:
-        return {c: [name for name in names if name not in signals] for c, names in wiring.items()}
-
-    yield "everything", wiring
-    for channel in wiring:
-        yield f"only the {channel} channel", {channel: wiring[channel]}
-    for channel in wiring:
-        yield f"without the {channel} channel", wiring | {channel: []}
-    for signal in wiring["rehearsed"]:
-        yield f"without `{signal}`", without(signal)
-    yield "no history at all", without(*wiring["history"])
+_ROWS = ("BIM 8/255", "FGSM 8/255", "PGD 8/255", "DeepFool", "JSMA")
+_VARIANTS: dict[str, tuple[dict[str, Any], str]] = {
+    "The whole recipe": ({}, "BIM 97.94, FGSM 98.31, PGD 97.45"),
+    "Table IV: no autoencoder": ({"autoencoder": False}, "BIM 87.43"),
+    "Table IV: no FFT": ({"fft": False}, "BIM 43.20"),
+    "Table IV: neither": ({"autoencoder": False, "fft": False}, "BIM 9.32"),
+    "Table III: the first 10 checkpoints": ({"first": 10}, "FGSM 95.88, PGD 95.07"),
+    "Table III: the first 20": ({"first": 20}, "FGSM 96.11, PGD 95.18"),
+    "Softmax imprint": ({"imprint": "softmax"}, "FGSM 99.40"),
+    "Loss between neighbours": ({"imprint": "neighbours"}, "FGSM 98.57, PGD 98.15 (VGG16)"),
+}
 
 
-def _trial(
-    history: tj.History, benign: np.ndarray, inputs: np.ndarray, seed: int
-) -> tuple[Wiring, Callable[[Wiring, str | None], np.ndarray]]:
-    """The full wiring, and a function from a wiring and a family left out to the rejections."""
-    key = jax.random.key(seed + 1)
-    to_fit, to_calibrate = calibration.split(benign, np.random.default_rng(seed))
-    recipe = tj.FusedRecipe()
-    kept, panel, harmless, probes = recipe.rehearse(history, benign[to_fit], key)
-    everything = np.concatenate([benign[to_calibrate], inputs])
-    values = in_batches(lambda x: panel.read(kept, x)[1], everything)
+@dataclass(frozen=True)
+class Settings(Sizes, Victim):
+    """Detection at 1% FRR by variants of the paper's recipe, beside the paper's claims."""
 
-    def rejections(wiring: Wiring, left_out: str | None) -> np.ndarray:
-        rehearsed = {family: samples for family, samples in probes.items() if family != left_out}
-        scores = fuse(harmless, rehearsed, wiring, key)(values)[0]
-        threshold = calibration.threshold(scores[: len(to_calibrate)], 0.01)
-        return np.asarray(scores[len(to_calibrate) :] > threshold)
-
-    return recipe.wiring(panel), rejections
+    keys: int = 3
+    """Fits of each variant. The key can matter more than the variant."""
+    encoder_epochs: int = tj.PaperRecipe.epochs
 
 
-def ablate(
-    history: tj.History,
-    benign: np.ndarray,
-    sets: dict[str, np.ndarray],
-    rows: list[Row],
-    settings: Common,
-) -> dict[str, Any]:
-    """What each variant rejects of each set, and what a fit without a family does of its rows."""
-    inputs = np.concatenate(list(sets.values()))
-    families = sorted({row.family for row in rows if row.family})
+def ablation(settings: Settings) -> None:
+    splits, history, model = settings.prepare()
+    rows = [row for row in TABLE_I if row.name in (settings.rows or _ROWS)]
+    sets = {n: a.inputs for n, a in attack_all(history, splits.reporting, rows, settings).items()}
+    sets |= {"measured FRR": splits.reporting.x, "benign": splits.benign.x}
+    outputs = {n: cached_outputs(history, x, settings.work / "cache") for n, x in sets.items()}
+    benign, rng = outputs.pop("benign"), np.random.default_rng(settings.seed)
+    to_fit, to_calibrate = calibration.split(splits.benign.x, rng, len(benign))
+    to_fit = to_fit[correct(history, splits.benign)[to_fit]]
 
-    def compute() -> np.ndarray:
-        say("Ablating the fused recipe")
-        wiring, rejections = _trial(history, benign, inputs, settings.seed)
-        plan: list[tuple[str, Wiring, str | None]] = [(*pair, None) for pair in _variants(wiring)]
-        plan += [(family, wiring, family) for family in families]
-        flags = {name: rejections(*how) for name, *how in tqdm(plan, "Variants")}
+    def rejected(recipe: tj.PaperRecipe, seed: int) -> list[float]:
+        kept = history.keep(range(min(recipe.first or len(history), len(history) - 1)))
+        columns, key = [*range(len(kept) - 1), -1], jax.random.key(seed)
+        trajectories = imprint(kept, benign[to_fit][:, columns], recipe.imprint)
+        if (shared := (replace(recipe, fft=True), seed)) not in fronts:
+            fronts[shared] = recipe.fit_intensifier(trajectories, key)
+        scorer = recipe.fit_scorer(replace(fronts[shared], fft=recipe.fft), trajectories, key)
+        every = np.concatenate([benign[to_calibrate], *outputs.values()])
+        scores = np.asarray(scorer.read_outputs(kept, every[:, columns]).score)
+        first, *rest = np.split(scores, np.cumsum([len(to_calibrate), *map(len, outputs.values())]))
+        threshold = float(calibration.threshold(first, 0.01))
+        return [round(100 * float(np.mean(part > threshold)), 1) for part in rest[:-1]]
 
-        # The secret views might do the history's work on their own.
-        _, rejections = _trial(target_only(history), benign, inputs, settings.seed)
-        flags["the target in place of each checkpoint"] = rejections(wiring, None)
-        return np.rec.fromarrays(list(flags.values()), dtype=[(name, bool) for name in flags])
+    fronts: dict[Any, Any] = {}
+    trials, lines = {}, []
+    for name, (changes, claim) in _VARIANTS.items():
+        say(name)
+        recipe = tj.PaperRecipe(epochs=settings.encoder_epochs, **changes)
+        each = np.array([rejected(recipe, settings.seed + k) for k in range(settings.keys)]).T
+        trials[name] = dict(zip(outputs, each.tolist(), strict=True))
+        lines.append([name, *(f"{v.mean():.1f} ({v.min()}-{v.max()})" for v in each), claim])
+    counts = {name: len(x) for name, x in outputs.items()}
+    text = (
+        f"# Ablations of the paper's recipe\n\n{model}; {len(history)} checkpoints. % rejected at 1% "
+        f"FRR: the mean over {settings.keys} keys, and their range. Each column says how many "
+        "inputs it counts. The claims are for ResNet18 with 104 checkpoints.\n\n"
+    ) + table(["variant", *(f"{n} ({c})" for n, c in counts.items()), "paper's claim"], lines)
+    results = {"about": provenance(settings), "counts": counts, "each key": trials}
+    publish(settings.folder("ablation"), results, text)
 
-    depends_on = (
-        SCORING_CODE,
-        sys.modules[__name__],
-        history,
-        benign,
-        inputs,
-        families,
-        settings.seed,
-    )
-    flags = cached(settings.work / "cache", depends_on, compute)
-    parts = dict(
-        zip(sets, np.split(flags, np.cumsum([len(x) for x in sets.values()])[:-1]), strict=True)
-    )
-    variants = [name for name in flags.dtype.names or () if name not in families]
-    return {
-        "ablation": {v: {name: Rate.of(part[v]) for name, part in parts.items()} for v in variants},
-        "left_out": {
-            row.name: {"family": row.family, "rejected": Rate.of(parts[row.name][row.family])}
-            for row in rows
-            if row.family and row.group == "paper"
-        },
-    }
+
+if __name__ == "__main__":
+    main(ablation, Settings)

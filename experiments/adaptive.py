@@ -1,108 +1,99 @@
-"""Attacks the detectors themselves with `evade`: `python -m experiments.adaptive`."""
+"""Attacks the detectors themselves: `python -m experiments.adaptive`."""
 
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
+from matplotlib.figure import Figure
 
-import trait_jax as tj
-from experiments import fitting, histories
-from experiments.attack_rows import fooled, victims
-from experiments.cache import cached
+from experiments import fitting, matching
+from experiments.attack_rows import victims
+from experiments.attackers import ATTACKERS, evaded, known_history, outcome, surrogates
 from experiments.cifar10 import Victim
-from experiments.command import main, provenance, publish, say, table
-from experiments.data.splits import Splits
-from trait_jax.evaluation.metrics import Rate
-
-_ATTACKERS = {
-    1: "has the target and this library",
-    2: "also trains a history with another seed",
-    3: "has the defender's checkpoints and detector",
-}
+from experiments.command import main, provenance, publish, records, say
 
 
 @dataclass(frozen=True)
 class Settings(Victim):
-    """Measure how many inputs end up fooled and accepted, at 1% FRR and with 8-bit output."""
+    """Measure how many inputs end up fooled and accepted, at 1% FRR."""
 
     attackers: tuple[Literal[1, 2, 3], ...] = (1, 2, 3)
     """1 has the target; 2 also trains a surrogate history; 3 has the detector itself."""
     recipes: tuple[Literal["fused", "paper"], ...] = ("fused", "paper")
     eps: tuple[int, ...] = (2, 4, 8)
-    """In 1/255."""
+    """In 1/255. The last, with 8-bit output, is the headline."""
     inputs: int = 256
-    steps: int = 100
-    """For each method and restart."""
-    restarts: int = 1
-    methods: tuple[str, ...] = ("joint", "selective", "orthogonal", "search")
-
-
-def _surrogate_history(attacker: int, history: tj.History, settings: Settings) -> tj.History:
-    if attacker == 1:
-        return histories.target_only(history)
-    own = replace(settings, seed=settings.seed + 1, train=True).prepare()[1]
-    return replace(own, deployed=history.deployed)
-
-
-def _known_detector(
-    attacker: int, recipe: str, history: tj.History, splits: Splits, settings: Settings
-) -> tuple[tj.Detector, str]:
-    """What the attacker aims at. A surrogate is fitted on other inputs, with another key."""
-    if attacker == 3:
-        return fitting.fitted(history, splits.benign, recipe, settings)
-    surrogate = _surrogate_history(attacker, history, settings)
-    return fitting.fitted(
-        surrogate, splits.tuning, recipe, replace(settings, seed=settings.seed + 1)
-    )
-
-
-def _evade(detector: tj.Detector, x: np.ndarray, y: np.ndarray, **options: Any) -> Any:
-    return tj.attacks.evade(detector, x, y, **options).inputs
+    """For the headline against the fused recipe."""
+    curve_inputs: int = 64
+    """For every other point, and for the paper's own attack."""
+    steps: int = 80
+    """For each method. The paper's recipe gets an eighth as many: it falls sooner."""
+    surrogates: int = 2
+    """Fused detectors, each with its own key, that attackers 1 and 2 fit for the headline."""
 
 
 def adaptive(settings: Settings) -> None:
     splits, history, model = settings.prepare()
     clean = victims(history, splits.reporting, settings.inputs)
-    trials = []
-    for recipe in settings.recipes:
-        defender = fitting.fitted(history, splits.benign, recipe, settings)[0]
-        for attacker in settings.attackers:
-            known, identity = _known_detector(attacker, recipe, history, splits, settings)
-            for eps in settings.eps:
-                say(f"Attacker {attacker} against the {recipe} recipe at {eps}/255")
-                options: dict[str, Any] = {
-                    "eps": eps / 255,
-                    "bits": 8,
-                    "key": settings.seed,
-                    "steps": settings.steps,
-                    "restarts": settings.restarts,
-                    "methods": settings.methods,
-                    # With only a surrogate to go by, the deeper under its threshold the better.
-                    "stop_at": 0.0 if attacker == 3 else np.inf,
-                }
-                depends_on = tj.attacks, identity, tuple(clean), options
-                inputs = cached(
-                    settings.work / "cache", depends_on, partial(_evade, known, *clean, **options)
-                )
-                wrong = fooled(history, inputs, clean.y)
-                passed = wrong & ~np.asarray(defender(inputs).rejected)
-                trials.append(
-                    {
-                        "recipe": recipe,
-                        "attacker": f"{attacker}: {_ATTACKERS[attacker]}",
-                        "eps": f"{eps}/255",
-                        "fooled": Rate.of(wrong),
-                        "fooled and accepted": Rate.of(passed),
-                    }
-                )
+    trials: list[dict[str, Any]] = []
+    for recipe, attacker in product(settings.recipes, settings.attackers):
+        defender = fitting.fitted(history, splits.benign, recipe, settings)
+        known, methods = [defender], ("joint", "orthogonal")[: 1 + (attacker == 3)]
+        if attacker != 3:
+            own = known_history(attacker, history, settings)
+            number = settings.surrogates if recipe == "fused" else 1
+            known = surrogates(own, splits.tuning, recipe, settings, number)
+        steps = settings.steps if recipe == "fused" else max(1, settings.steps // 8)
+        for bits, eps in product((8, None), settings.eps):
+            say(f"Attacker {attacker} against the {recipe} recipe at {eps}/255, bits={bits}")
+            headline = (recipe, bits, eps) == ("fused", 8, settings.eps[-1])
+            some = clean.rows(np.s_[: None if headline else settings.curve_inputs])
+            aims = known if headline else known[:1]
+            inputs = evaded(
+                defender, aims, some, eps=eps / 255, bits=bits, steps=steps, methods=methods
+            )
+            trial = {"recipe": recipe, "attacker": attacker, "eps x 255": eps, "8-bit": bool(bits)}
+            trials.append(trial | {"inputs": len(some.y)} | outcome(defender, some, inputs))
 
-    text = (
-        f"# Adaptive attacks\n\n{model}; {len(clean.x)} correctly classified inputs; 1% FRR; 8-bit "
-        f"output; `evade` with {', '.join(settings.methods)}, {settings.steps} steps each. In %, "
-        "with exact 95% intervals.\n\n"
-    ) + table(list(trials[0]), [list(trial.values()) for trial in trials])
-    publish(settings.folder("adaptive"), {"about": provenance(settings), "trials": trials}, text)
+    folder = settings.folder("adaptive")
+    _curves(trials, settings).savefig(folder / "curves.png", dpi=90)
+    results = {"about": provenance(settings), "trials": trials}
+    sections = [
+        "# Adaptive attacks",
+        f"{model}; correctly classified inputs; 1% FRR. In %, with exact 95% intervals. "
+        + " ".join(f"Attacker {n} {has}." for n, has in ATTACKERS.items()),
+        f"`evade` runs its joint loss, and for attacker 3 Orthogonal PGD too: {settings.steps} "
+        "steps each against the fused recipe, and an eighth as many against the paper's. Attackers "
+        f"1 and 2 never query the defender. They aim at {settings.surrogates} surrogates at once in "
+        f"the rows of {settings.inputs} inputs, and at one elsewhere.",
+        records(trials),
+        "![Success over eps](curves.png)",
+    ]
+    if "paper" in settings.recipes:
+        some = clean.rows(np.s_[: settings.curve_inputs])
+        results["paper's setting"], text = matching.report(history, splits, some, settings, folder)
+        sections.append(text)
+    publish(folder, results, "\n\n".join(sections))
+
+
+def _curves(trials: list[dict[str, Any]], settings: Settings) -> Figure:
+    figure = Figure((5 * len(settings.recipes), 3.6), layout="constrained")
+    panels = figure.subplots(1, len(settings.recipes), squeeze=False)[0]
+    for axes, recipe in zip(panels, settings.recipes, strict=True):
+        for attacker, rounded in product(settings.attackers, (True, False)):
+            wanted = recipe, attacker, rounded
+            own = [t for t in trials if (t["recipe"], t["attacker"], t["8-bit"]) == wanted]
+            axes.plot(
+                settings.eps,
+                [100 * t["fooled and accepted"].value for t in own],
+                f"C{attacker}" + ("o-" if rounded else "x--"),
+                label=f"attacker {attacker}, {'8-bit' if rounded else 'unrounded'}",
+            )
+        axes.set(title=f"{recipe} recipe", xlabel="eps x 255", ylim=(-2, 102))
+    panels[0].set_ylabel("fooled and accepted, %")
+    panels[-1].legend(fontsize="small")
+    return figure
 
 
 if __name__ == "__main__":

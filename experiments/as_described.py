@@ -11,7 +11,7 @@ import numpy as np
 
 import trait_jax as tj
 from experiments.attack_rows import victims
-from experiments.cache import SCORING_CODE, cached
+from experiments.cache import SCORING_CODE, cached, fingerprint
 from experiments.command import Common
 from experiments.data.splits import Part
 from experiments.histories import cached_outputs
@@ -38,7 +38,14 @@ def rejected(
             [s.read_outputs(history, outputs).score > s.svdd.squared_radius for s in scorers]
         )
 
-    depends_on = "as described", SCORING_CODE, history, correct, list(sets.values()), settings.seed
+    depends_on = (
+        "as described",
+        SCORING_CODE,
+        fingerprint(history),
+        correct,
+        list(sets.values()),
+        settings.seed,
+    )
     flags = cached(cache, depends_on, outside_radius)
     parts = np.split(flags, np.cumsum([len(x) for x in sets.values()])[:-1], axis=1)
     return {name: list(map(Rate.of, part)) for name, part in zip(sets, parts, strict=True)}

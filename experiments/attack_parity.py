@@ -7,20 +7,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from experiments.attack_rows import (
-    FAINT,
-    TABLE_I,
-    Attack,
-    art,
-    attack,
-    fooled,
-    median_distances,
-    own,
-    victims,
-)
+from experiments.attack_rows import Attack, art, attack, own, victims
 from experiments.cifar10 import Victim
 from experiments.command import main, provenance, publish, say, table
-from trait_jax.evaluation.metrics import Rate
+from experiments.image_rows import FAINT, TABLE_I
 
 foolbox = partial(attack, "foolbox")
 _BY_ART = {row.name: row.by_art for row in TABLE_I + FAINT if row.by_art}
@@ -82,9 +72,7 @@ def compare(settings: Settings) -> None:
         cases[name], cells = {}, {}
         for one in attacks:
             say(f"{name} by {one.maker}")
-            inputs = one.inputs(history, clean, settings.seed, settings.work / "cache")
-            success = fooled(history, inputs, clean.y)
-            rate, distances = Rate.of(success), median_distances(inputs[success], clean.x[success])
+            _, rate, distances = one.run(history, clean, settings.seed, settings.work / "cache")
             cases[name][one.maker] = {"attack": one, "success": rate, "median_distance": distances}
             cells[one.maker] = f"{100 * rate.value:.1f}" + (
                 f", {distances.get(norm)}" if norm else ""

@@ -10,9 +10,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from trait_jax import calibration, detector, history, imprints, recipes, tasks
+from trait_jax import (
+    calibration,
+    detector,
+    fitting,
+    history,
+    imprints,
+    layers,
+    padding,
+    recipes,
+    tasks,
+)
 
-SCORING_CODE = (calibration, detector, history, imprints, recipes, tasks)
+SCORING_CODE = (calibration, detector, fitting, history, imprints, layers, padding, recipes, tasks)
 """The source that a fitted detector depends on."""
 
 
@@ -38,11 +48,14 @@ def fingerprint(checkpoints: history.History) -> str:
     return digest(checkpoints)
 
 
-def cached(directory: Path, depends_on: Any, compute: Callable[[], Any]) -> np.ndarray:
+def cached(directory: Path, depends_on: Any, compute: Callable[[], Any]) -> Any:
+    """An array, or a dictionary of them."""
     path = directory / f"{digest(depends_on)}.npy"
     if not path.exists():
         directory.mkdir(parents=True, exist_ok=True)
-        draft = path.with_suffix(".partial.npy")
-        np.save(draft, compute())
+        draft, value = path.with_suffix(".partial"), compute()
+        with draft.open("wb") as file:
+            np.savez(file, **value) if isinstance(value, dict) else np.save(file, value)
         draft.replace(path)
-    return np.load(path)
+    stored = np.load(path)
+    return stored if isinstance(stored, np.ndarray) else dict(stored)

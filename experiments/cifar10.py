@@ -6,10 +6,10 @@ from typing import Literal
 
 import trait_jax as tj
 from experiments import claims, histories
-from experiments.attack_rows import FAINT, FURTHER, HELD_OUT, TABLE_I
 from experiments.command import Common, main
 from experiments.data import cifar10
 from experiments.data.splits import Splits
+from experiments.image_rows import FAINT, FURTHER, HELD_OUT, TABLE_I
 from experiments.runner import Experiment, RunSettings, run
 from experiments.training import Schedule
 

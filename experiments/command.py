@@ -72,3 +72,7 @@ def table(header: list[str], rows: list[list[Any]]) -> str:
     widths = [max(3, *map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in cells)
+
+
+def records(rows: list[dict[str, Any]]) -> str:
+    return table(list(rows[0]), [list(row.values()) for row in rows])

@@ -3,7 +3,6 @@
 Each is a short version of its paper's method, and returns 8-bit images.
 """
 
-from functools import partial
 from typing import Any
 
 import jax
@@ -13,87 +12,90 @@ from jax.scipy.fft import idctn
 
 import trait_jax as tj
 from experiments.parametric import RandomSearch, SignDescent, search
-from trait_jax.arrays import in_batches
+
+_FROM_YCC = np.array([[1, 1, 1], [0, -0.344, 1.772], [1.402, -0.714, 0]], np.float32)
 
 
-def simba(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    """SimBA-DCT (Guo et al. 2019): steps of 0.2 along the 8x8 lowest frequencies, 600 queries."""
-    shape = 8, 8, x.shape[-1]
+def sign_hunter(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    """SignHunter (Al-Dujaili and O'Reilly 2020): flips ever shorter runs of signs, at 8/255."""
+    steps, size = 511, x[0].size
 
-    def propose(key: jax.Array, kept: jax.Array, _: jax.Array) -> jax.Array:
-        which_key, sign_key = jax.random.split(key)
-        which = jax.random.randint(which_key, (), 0, kept.size)
-        return kept.ravel().at[which].add(0.2 * jax.random.rademacher(sign_key, ())).reshape(shape)
+    def propose(_: jax.Array, signs: jax.Array, progress: jax.Array) -> jax.Array:
+        node = jnp.round(progress * steps) + 1
+        runs = 2 ** jnp.floor(jnp.log2(node + 0.5))
+        return jnp.where(jnp.arange(size) * runs // size == node - runs, -signs, signs)
 
-    def render(image: jax.Array, low: jax.Array) -> jax.Array:
-        return image + idctn(jnp.zeros_like(image).at[:8, :8].set(low), axes=(0, 1), norm="ortho")
+    def render(image: jax.Array, signs: jax.Array) -> jax.Array:
+        return image + 8 / 255 * signs.reshape(-1, *image.shape[:2]).transpose(1, 2, 0)
 
     return search(
-        RandomSearch(600, lambda _: jnp.zeros(shape), propose, render), history, x, y, seed
+        RandomSearch(steps, lambda _: jnp.ones(size), propose, render), history, x, y, seed
     )
 
 
-def gabor(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    """Procedural noise (Co et al. 2019): oriented waves of 12/255, 100 random tries."""
+def jpeg(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    """The JPEG attack (Kang et al. 2019): bounded changes to the block DCT of luma and chroma."""
+    height, width, channels = x.shape[1:]
+    coarseness = 1 + np.add.outer(np.arange(8), np.arange(8))[:, None, :, None] / 4
 
-    def draw(key: jax.Array, *_: Any) -> jax.Array:
-        return jax.random.uniform(key, (4, 3))
+    def render(image: jax.Array, change: jax.Array) -> jax.Array:
+        planes = idctn(change * coarseness, axes=(1, 3), norm="ortho").reshape(image.shape)
+        return image + planes @ _FROM_YCC
 
-    def render(image: jax.Array, waves: jax.Array) -> jax.Array:
-        rows, columns = jnp.indices(image.shape[:2])[..., None]
-        angle = jnp.pi * (waves[0, 0] + 0.1 * waves[:, 0])
-        along = rows * jnp.cos(angle) + columns * jnp.sin(angle)
-        wavelength = 2.5 + 8 * waves[0, 1] + waves[:, 1]
-        noise = jnp.sin(2 * jnp.pi * (along / wavelength + waves[:, 2])).sum(axis=-1)
-        return image + 12 / 255 * jnp.clip(noise, -1, 1)[..., None]
-
-    return search(RandomSearch(100, draw, draw, render), history, x, y, seed)
+    shape = height // 8, 8, width // 8, 8, channels
+    return search(SignDescent(40, shape, 2 / 255, render), history, x, y, seed)
 
 
-def frame(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    """Adversarial framing (Zajac et al. 2019): only the outermost pixels change, by any amount."""
+def snow(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    """Adversarial snow (Kang et al. 2019): short bright streaks, each of a chosen strength."""
+    flakes = np.random.default_rng(seed).random((*x.shape[1:3], 1)) < 0.06
 
-    def render(image: jax.Array, border: jax.Array) -> jax.Array:
-        return (0.5 + border).at[1:-1, 1:-1].set(image[1:-1, 1:-1])
+    def render(image: jax.Array, strengths: jax.Array) -> jax.Array:
+        heads = flakes * (0.2 + strengths)
+        return image + sum(jnp.roll(heads, (i, i), (0, 1)) for i in range(3)) * (1 - image)
 
-    return search(SignDescent(40, x.shape[1:], 0.5, render), history, x, y, seed)
-
-
-def fog(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    """Adversarial fog (Kang et al. 2019): a smooth white veil, up to half opaque."""
-
-    def render(image: jax.Array, density: jax.Array) -> jax.Array:
-        veil = 0.25 + jax.image.resize(density, (*image.shape[:2], 1), "linear")
-        return image + veil * (1 - image)
-
-    return search(SignDescent(40, (8, 8, 1), 0.25, render), history, x, y, seed)
+    return search(SignDescent(40, flakes.shape, 0.2, render), history, x, y, seed)
 
 
-def transfer(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
-    """Momentum and diverse inputs (Dong et al. 2018; Xie et al. 2019), at 8/255.
+def _walk(shape: tuple[int, ...]) -> tuple[Any, Any]:
+    """A start in the unit cube, and proposals that come nearer as the search goes on."""
 
-    It follows a checkpoint from two thirds of the way through the run, and never sees the target.
-    """
-    source, eps = history.keep([2 * (len(history) - 1) // 3]), 8 / 255
-    weights = [
-        own if s is None else s[0]
-        for own, s in zip(jax.tree.leaves(source.deployed), source.stack, strict=True)
-    ]
+    def propose(key: jax.Array, kept: jax.Array, progress: jax.Array) -> jax.Array:
+        return jnp.clip(kept + (0.4 - 0.35 * progress) * jax.random.normal(key, shape), 0, 1)
 
-    @jax.jit
-    def slope(
-        weights: list[jax.Array], point: jax.Array, y: jax.Array, offset: jax.Array
-    ) -> jax.Array:
-        def loss(point: jax.Array) -> jax.Array:
-            params = jax.tree.unflatten(jax.tree.structure(history.deployed), weights)
-            outputs = history.apply(params, jnp.roll(point, offset, (1, 2)))
-            return history.task.goal(outputs, y, None).loss(outputs).sum()
+    return lambda key: jax.random.uniform(key, shape), propose
 
-        gradient = jax.grad(loss)(point)
-        return gradient / (jnp.abs(gradient).mean(axis=(1, 2, 3), keepdims=True) + 1e-20)
 
-    point, momentum = x, np.zeros_like(x)
-    for offset in np.random.default_rng(seed).integers(-2, 3, (10, 2)):
-        momentum += in_batches(partial(slope, weights, offset=offset), point, y)
-        point = np.clip(np.clip(point - np.sign(momentum) / 255, x - eps, x + eps), 0, 1)
-    return np.round(np.asarray(point) * 255) / 255
+def scratches(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    """Scratches (Jere et al. 2019): one thin curve of any colour, 200 queries."""
+    along = np.linspace(0, 1, 64)[:, None]
+    bezier = np.hstack([(1 - along) ** 2, 2 * along * (1 - along), along**2])
+
+    def render(image: jax.Array, curve: jax.Array) -> jax.Array:
+        places = bezier @ curve[:, :2] * (np.array(image.shape[:2]) - 1)
+        return image.at[*places.round().astype(int).T].set(curve[:, 2])
+
+    return search(RandomSearch(200, *_walk((3, 3)), render), history, x, y, seed)
+
+
+def shadow(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    """Shadows (Zhong et al. 2022): a triangle at 43% of the light, 200 queries."""
+
+    def render(image: jax.Array, corners: jax.Array) -> jax.Array:
+        places = jnp.indices(image.shape[:2]).transpose(1, 2, 0) / np.array(image.shape[:2])
+        offsets, edges = places[:, :, None] - corners, jnp.roll(corners, 1, axis=0) - corners
+        sides = offsets[..., 0] * edges[:, 1] > offsets[..., 1] * edges[:, 0]
+        return jnp.where((sides.sum(axis=-1, keepdims=True) % 3) == 0, 0.43 * image, image)
+
+    return search(RandomSearch(200, *_walk((3, 2)), render), history, x, y, seed)
+
+
+def hue(history: tj.History, x: np.ndarray, y: np.ndarray, seed: int) -> Any:
+    """Semantic examples (Hosseini and Poovendran 2018): any hue and saturation, 100 queries."""
+
+    def render(image: jax.Array, colour: jax.Array) -> jax.Array:
+        grey, angle = image.mean(axis=-1, keepdims=True), 2 * jnp.pi * colour[0]
+        across = jnp.cross(np.full(3, 3**-0.5), image - grey)
+        return grey + 2 * colour[1] * (jnp.cos(angle) * (image - grey) + jnp.sin(angle) * across)
+
+    return search(RandomSearch(100, *_walk((2,)), render), history, x, y, seed)

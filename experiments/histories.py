@@ -14,7 +14,9 @@ from experiments.cache import cached, digest, fingerprint
 from experiments.data.splits import Splits
 from experiments.models.images import MODELS
 from experiments.training import Schedule, train
-from trait_jax.models import by_path
+from trait_jax.arrays import in_batches
+from trait_jax.models import by_path, split_model
+from trait_jax.tasks import Task
 
 
 def network(name: str, splits: Splits, seed: int, width: int | None = None) -> nnx.Module:
@@ -23,10 +25,15 @@ def network(name: str, splits: Splits, seed: int, width: int | None = None) -> n
 
 
 def trained(
-    model: nnx.Module, splits: Splits, schedule: Schedule, seed: int, work: Path
+    model: nnx.Module,
+    splits: Splits,
+    schedule: Schedule,
+    seed: int,
+    work: Path,
+    task: Task | None = None,
 ) -> tj.History:
     """Trains whatever epochs `work` does not hold yet for this model, data, schedule and seed."""
-    run = digest(by_path(nnx.state(model)), tuple(splits.train), asdict(schedule), seed)
+    run = digest(split_model(model)[1], tuple(splits.train), asdict(schedule), seed)
     with tqdm(desc="Training", total=schedule.epochs, unit="epoch", delay=1) as bar:
 
         def on_epoch(epoch: int, loss: float) -> None:
@@ -35,12 +42,16 @@ def trained(
 
         directory = work / "training" / run
         epochs = train(model, *splits.train, schedule, directory, seed=seed, on_epoch=on_epoch)
-    return tj.History.from_orbax(epochs, model)
+    return tj.History.from_orbax(epochs, model, task=task or schedule.task)
 
 
 def cached_outputs(history: tj.History, x: np.ndarray, cache: Path) -> np.ndarray:
     """One pass of the checkpoints serves every variant of the paper's recipe."""
-    return cached(cache, ("outputs", fingerprint(history), x), lambda: history.outputs(x))
+    return cached(
+        cache,
+        ("outputs", fingerprint(history), x),
+        lambda: in_batches(history.outputs, x, fill=True),
+    )
 
 
 def target_only(history: tj.History) -> tj.History:

@@ -14,18 +14,23 @@ _DETECTORS = {
     "fused": "fused (ours)",
     "paper": "paper's recipe",
     "described": "paper's, own radius",
+    "margin": "margin",
+    "disagreement": "SPTD",
+    "squeezing": "Feature Squeezing",
 }
 _GROUPS = {
     "paper": "The paper's Table I",
     "common": "Common attacks",
+    "weak": "At the paper's eps",
     "faint": "Faint attacks",
     "further": "Further families, which guided the probes",
+    "other": "Other attacks",
     "held-out": "Families kept out of rehearsal and tuning",
 }
 Results = dict[str, Any]
 
 
-def _mean(rates: list[Rate]) -> str:
+def mean(rates: list[Rate]) -> str:
     values = [rate.value for rate in rates if rate.total]
     return f"{100 * np.mean(values):.1f}" if values else "-"
 
@@ -42,7 +47,17 @@ def _benign(results: Results) -> list[str]:
 
 def _claim(results: Results, names: list[str], at: int) -> str:
     claims = [results["attacks"].get(name, {}).get("claim") for name in names]
-    return f"{np.mean([claim[at] for claim in claims]):.2f}" if all(claims) else ""
+    known = all(claim and at < len(claim) for claim in claims)
+    return f"{np.mean([claim[at] for claim in claims]):.2f}" if known else ""
+
+
+def _success(attack: dict[str, Any] | None) -> str:
+    if attack is None:
+        return ""
+    changed = attack["median_distance"].get("words changed")
+    return f"{attack['success']} of {attack['success'].total}" + (
+        f", changing {changed:.0%} of words" if changed else ""
+    )
 
 
 def _detection(results: Results, names: list[str], all_frrs: bool) -> str:
@@ -57,16 +72,15 @@ def _detection(results: Results, names: list[str], all_frrs: bool) -> str:
         ("**Mean**", names),
         (BENIGN, [BENIGN]),
     ):
-        for at, frr in enumerate(FRRS if all_frrs else FRRS[:1]):
-            success = results["attacks"].get(label, {}).get("success")
-            first = (
-                [label, f"{success} of {success.total}" if success else ""] if at == 0 else ["", ""]
-            )
+        for at, frr in enumerate(results["about"]["frrs"][: None if all_frrs else 1]):
+            first = [label, _success(results["attacks"].get(label))] if at == 0 else ["", ""]
             cells = [
-                c[label][at] if label in c else _mean([c[m][at] for m in members])
+                c[label][at] if label in c else mean([c[m][at] for m in members])
                 for c in columns.values()
             ]
-            lines.append([*first, f"{frr:.0%}", *cells, *[_claim(results, members, at)] * claimed])
+            lines.append(
+                [*first, f"{100 * frr:g}%", *cells, *[_claim(results, members, at)] * claimed]
+            )
     header = ["attack", "attack's success", "FRR", *map(_DETECTORS.__getitem__, columns)]
     return table(header + [f"paper's claim ({results['about']['claimed_on']})"] * claimed, lines)
 
@@ -80,14 +94,19 @@ def summary(results: Results) -> str:
             lines += [
                 [name, fused[name][0], paper[name][0], _claim(results, [name], 0)] for name in names
             ]
-        means = (_mean([rates[name][0] for name in names]) for rates in (fused, paper))
+        means = (mean([rates[name][0] for name in names]) for rates in (fused, paper))
         lines.append(
             [f"**{_GROUPS[group]}**, mean of {len(names)}", *means, _claim(results, names, 0)]
         )
     if left_out := results.get("left_out"):
-        mean = _mean([row["rejected"] for row in left_out.values()])
+        overall = mean([row["rejected"] for row in left_out.values()])
         lines.append(
-            [f"**Each row's family left out of rehearsal**, mean of {len(left_out)}", mean, "", ""]
+            [
+                f"**Each row's family left out of rehearsal**, mean of {len(left_out)}",
+                overall,
+                "",
+                "",
+            ]
         )
     for name in _benign(results):
         label = name if name == BENIGN else f"Benign: {name}"
@@ -102,8 +121,8 @@ def _ablation(results: Results) -> str:
     lines = [
         [
             variant,
-            *(_mean([rates[n] for n in names]) for names in groups.values()),
-            *(_mean([rates[n]]) for n in benign),
+            *(mean([rates[n] for n in names]) for names in groups.values()),
+            *(mean([rates[n]]) for n in benign),
         ]
         for variant, rates in results["ablation"].items()
     ]
@@ -115,12 +134,16 @@ def markdown(results: Results) -> str:
     maker = "ART" if about["attacks"] == "art" else "trait-jax"
     sections = [
         f"# {about['data']}: {about['model']}",
-        f"{about['checkpoints']} checkpoints; accuracy {about['accuracy']}%; {about['benign']} "
+        f"{about['checkpoints']} checkpoints; {about['quality']}; {about['benign']} "
         f"benign inputs to fit and calibrate; attacks by {maker}. Figures are % rejected, with "
         "exact 95% intervals. Detection counts successful attacks only. FRR is the preset rate.",
+        *filter(None, [about["remarks"]]),
     ]
     for group, names in _groups(results).items():
-        sections += [f"## {_GROUPS[group]}", _detection(results, names, all_frrs=group == "paper")]
+        sections += [
+            f"## {_GROUPS[group]}",
+            _detection(results, names, all_frrs=group in ("paper", "common")),
+        ]
     if left_out := results.get("left_out"):
         lines = [[name, row["family"], row["rejected"]] for name, row in left_out.items()]
         sections += [

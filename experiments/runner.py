@@ -1,39 +1,41 @@
 """The one runner: attack, fit, score, report. Every stage is cached, so a rerun resumes."""
 
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
 
 import trait_jax as tj
-from experiments import ablation, as_described, figures, fitting, histories, report
-from experiments.attack_rows import Row, fooled, median_distances, victims
-from experiments.cache import cached
+from experiments import as_described, figures, fitting, fused_ablation, report
+from experiments.attack_rows import Attacked, Row, correct, victims
 from experiments.command import Common, provenance, publish, say
 from experiments.corruptions import corrupted
-from experiments.data.splits import Splits
+from experiments.data.splits import Part, Splits
 from experiments.report import BENIGN, FRRS
 from trait_jax.arrays import in_batches
 from trait_jax.evaluation.metrics import Rate, auc
-from trait_jax.recipes.paper import PaperScorer
+from trait_jax.tasks import Regression
 
-_ABLATED = 400
+_ABLATED = 300
 """Inputs of each row that the ablation uses."""
 
 
 @dataclass(frozen=True)
-class RunSettings(Common):
+class Sizes(Common):
+    inputs: int = 1000
+    """Correctly handled inputs to attack in each row."""
+    slow_inputs: int = 200
+    """The same for the slowest attacks."""
+    rows: tuple[str, ...] = ()
+    """Run only these rows, or these groups of rows."""
+
+
+@dataclass(frozen=True)
+class RunSettings(Sizes):
     attacks: Literal["ours", "art"] = "ours"
     """Who makes the attacks. `art` needs the `compare` extra, and keeps the rows that ART has."""
-    inputs: int = 1000
-    """Correctly classified inputs to attack in each row."""
-    slow_inputs: int = 200
-    """The same for the Boundary attack."""
-    rows: tuple[str, ...] = ()
-    """Run only these rows, or these groups of rows (paper, faint, further, held-out)."""
     extras: bool = True
     """Also run the paper's own training of the SVDD, and the fused recipe's ablation."""
 
@@ -47,102 +49,111 @@ class Experiment:
     history: tj.History
     model: str
     rows: list[Row]
-    claims: dict[str, tuple[float, float, float]] = field(default_factory=dict)
+    claims: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
     claimed_on: str | None = None
+    rivals: tuple[str, ...] = ()
+    frrs: tuple[float, ...] = FRRS
+    remarks: str = ""
 
 
-def run(experiment: Experiment, settings: RunSettings) -> None:
+def run(experiment: Experiment, settings: Sizes) -> None:
+    """With `RunSettings` the inputs are 8-bit images, and corruptions and plots are added."""
     started = time.monotonic()
-    history, splits, cache = experiment.history, experiment.splits, settings.work / "cache"
-    rows = _chosen(experiment.rows, settings)
-    accuracy = Rate.of(~fooled(history, *splits.reporting))
-    say(f"{experiment.model}: {len(history)} checkpoints, {100 * accuracy.value:.1f}% accurate")
+    history, splits = experiment.history, experiment.splits
+    pictures = settings if isinstance(settings, RunSettings) else None
+    rows = _chosen(experiment.rows, settings, by_art=bool(pictures and pictures.attacks == "art"))
+    quality = _quality(history, splits)
+    say(f"{experiment.model}: {len(history)} checkpoints, {quality}")
 
-    attacks, sets = {}, {}
-    for number, row in enumerate(rows, 1):
-        say(f"Attack {number} of {len(rows)}: {row.name}")
-        attacks[row.name], sets[row.name] = _attack(experiment, row, settings)
-    sets[BENIGN] = splits.reporting.x
-    sets |= corrupted(splits.reporting.x[: 2 * settings.inputs], settings.seed)
+    attacked = attack_all(history, splits.reporting, rows, settings)
+    sets = {name: result.inputs for name, result in attacked.items()} | {BENIGN: splits.reporting.x}
+    if pictures:
+        sets |= corrupted(splits.reporting.x[: 2 * settings.inputs], settings.seed)
 
-    rejected, scores, detectors = {}, {}, {}
-    for recipe in ("paper", "fused"):
+    rejected, scores, fits = {}, {}, {}
+    for recipe in ("fused", "paper", *experiment.rivals):
         say(f"Fitting and scoring the {recipe} recipe")
-        detector, identity = fitting.fitted(history, splits.benign, recipe, settings)
-        detectors[recipe] = detector
-        scores[recipe] = {
-            name: cached(cache, (identity, x), partial(_scores, detector, x, cache))
-            for name, x in sets.items()
-        }
-        thresholds = [float(detector.with_frr(frr).threshold) for frr in FRRS]
+        fits[recipe] = fit = fitting.fitted(history, splits.benign, recipe, settings)
+        scores[recipe] = {name: fit.scores(x) for name, x in sets.items()}
         rejected[recipe] = {
-            name: [Rate.of(s > threshold) for threshold in thresholds]
-            for name, s in scores[recipe].items()
+            n: [fit.rejected(x, f) for f in experiment.frrs] for n, x in sets.items()
         }
-        for name, details in attacks.items():
-            if len(sets[name]):
-                details["auc"][recipe] = round(auc(scores[recipe][BENIGN], scores[recipe][name]), 4)
+    attacks = {
+        row.name: {
+            "group": row.group,
+            "attack": row.attack,
+            "success": attacked[row.name].success,
+            "median_distance": attacked[row.name].distances,
+            "claim": experiment.claims.get(row.name),
+            "auc": {
+                r: round(auc(s[BENIGN], s[row.name]), 4)
+                for r, s in scores.items()
+                if len(s[row.name])
+            },
+        }
+        for row in rows
+    }
 
+    folder = settings.folder(experiment.name)
     results: dict[str, Any] = {"attacks": attacks, "rejected": rejected}
-    if settings.extras:
+    if pictures and pictures.extras:
         say("Training the SVDD as the paper describes")
         table_i = [row.name for row in rows if row.group == "paper"]
         subset = {name: sets[name] for name in (*table_i, BENIGN)}
         rejected["described"] = as_described.rejected(history, splits.benign, subset, settings)
         fewer = {name: x if name == BENIGN else x[:_ABLATED] for name, x in sets.items()}
-        results |= ablation.ablate(history, splits.benign.x, fewer, rows, settings)
+        results |= fused_ablation.ablate(history, splits.benign.x, fewer, rows, settings)
+    if pictures:
+        say("Drawing")
+        figures.draw(folder, fits["paper"].detector, rows, sets, scores, settings.seed)
 
-    say("Drawing")
-    folder = settings.folder(experiment.name)
-    figures.draw(folder, detectors["paper"], rows, sets, scores, settings.seed)
     about = provenance(settings) | {
         "data": splits.name,
         "model": experiment.model,
         "checkpoints": len(history),
-        "accuracy": accuracy,
-        "benign": len(splits.benign.x),
-        "attacks": settings.attacks,
+        "quality": quality,
+        "benign": len(splits.benign.y),
+        "attacks": pictures.attacks if pictures else "ours",
         "claimed_on": experiment.claimed_on,
-        "frrs": FRRS,
+        "frrs": experiment.frrs,
+        "remarks": experiment.remarks,
         "minutes": round((time.monotonic() - started) / 60, 1),
     }
     results = {"about": about, **results}
     publish(folder, results, report.markdown(results))
 
 
-def _chosen(rows: list[Row], settings: RunSettings) -> list[Row]:
-    if settings.attacks == "art":
+def attack_all(
+    history: tj.History, part: Part, rows: list[Row], settings: Sizes
+) -> dict[str, Attacked]:
+    if min(settings.inputs, settings.slow_inputs) < 1:
+        raise ValueError("--inputs and --slow-inputs must be at least 1.")
+    clean, attacked = victims(history, part, settings.inputs), {}
+    if not len(clean.y):
+        raise ValueError("The model gets no input right, so there is nothing to attack.")
+    for number, row in enumerate(rows, 1):
+        say(f"Attack {number} of {len(rows)}: {row.name}")
+        some = clean.rows(np.s_[: settings.slow_inputs if row.slow else None])
+        attacked[row.name] = row.attack.run(history, some, settings.seed, settings.work / "cache")
+    return attacked
+
+
+def _chosen(rows: list[Row], settings: Sizes, by_art: bool) -> list[Row]:
+    if by_art:
         rows = [replace(row, attack=row.by_art) for row in rows if row.by_art]
     known = {row.name for row in rows} | {row.group for row in rows}
     if not rows or not known >= set(settings.rows):
         raise ValueError(f"Cannot run those rows with these attacks. There are {sorted(known)}.")
-    if min(settings.inputs, settings.slow_inputs) < 1:
-        raise ValueError("--inputs and --slow-inputs must be at least 1.")
     return [row for row in rows if not settings.rows or {row.name, row.group} & set(settings.rows)]
 
 
-def _attack(
-    experiment: Experiment, row: Row, settings: RunSettings
-) -> tuple[dict[str, Any], np.ndarray]:
-    """What is reported about an attack, and its successful inputs."""
-    history = experiment.history
-    count = settings.slow_inputs if row.slow else settings.inputs
-    clean = victims(history, experiment.splits.reporting, count)
-    inputs = row.attack.inputs(history, clean, settings.seed, settings.work / "cache")
-    success = fooled(history, inputs, clean.y)
-    details = {
-        "group": row.group,
-        "attack": row.attack,
-        "success": Rate.of(success),
-        "median_distance": median_distances(inputs[success], clean.x[success]),
-        "claim": experiment.claims.get(row.name),
-        "auc": {},
-    }
-    return details, inputs[success].astype(np.float32)
-
-
-def _scores(detector: tj.Detector, x: np.ndarray, cache: Path) -> Any:
-    if isinstance(detector.scorer, PaperScorer) and len(x):
-        outputs = histories.cached_outputs(detector.history, x, cache)
-        return in_batches(partial(detector.scorer.read_outputs, detector.history), outputs).score
-    return detector.score(x)
+def _quality(history: tj.History, splits: Splits) -> str:
+    if not isinstance(history.task, Regression):
+        return f"accuracy {Rate.of(correct(history, splits.reporting))}%"
+    x, y = splits.reporting
+    error = np.asarray(in_batches(history.target, x)).reshape(y.shape) - y
+    guess = np.abs(y - np.median(splits.train.y)).mean()
+    return (
+        f"mean squared error {np.square(error).mean():.3g}, mean absolute error "
+        f"{np.abs(error).mean():.3g} (guessing the median: {guess:.3g})"
+    )

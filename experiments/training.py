@@ -1,9 +1,9 @@
 """The one training loop. It keeps a checkpoint per epoch and resumes after a kill."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,10 +12,26 @@ import optax
 import orbax.checkpoint as ocp
 from flax import nnx
 
+from trait_jax.arrays import PyTree, count, take
+from trait_jax.compiling import jit
+
+_LOSSES: dict[str, Callable[[PyTree, jax.Array], jax.Array]] = {
+    "classification": optax.softmax_cross_entropy_with_integer_labels,
+    "regression": lambda outputs, y: optax.huber_loss(outputs.reshape(y.shape), y),
+    "ctc": lambda outputs, y: optax.ctc_loss(
+        outputs[0], jnp.arange(outputs[0].shape[1]) >= outputs[1][:, None], y, y == 0
+    ),
+}
+_SORTED_BATCHES = 32
+
 
 @dataclass(frozen=True)
 class Schedule:
-    """Nesterov SGD with a warm-up and a cosine decay, on randomly shifted and mirrored images."""
+    """A warm-up and a cosine decay. `shift` and `mirror` augment images.
+
+    Attributes:
+        every: Keep a checkpoint after each run of this many epochs.
+    """
 
     epochs: int
     batch_size: int = 128
@@ -23,6 +39,23 @@ class Schedule:
     weight_decay: float = 5e-4
     shift: int = 2
     mirror: bool = True
+    optimizer: Literal["sgd", "adamw"] = "sgd"
+    task: str = "classification"
+    every: int = 1
+
+    def transformation(self, steps: int) -> optax.GradientTransformation:
+        rate = optax.warmup_cosine_decay_schedule(0.0, self.learning_rate, steps // 10, steps)
+        if self.optimizer == "adamw":
+            adamw = optax.adamw(rate, weight_decay=self.weight_decay)
+            return optax.chain(optax.clip_by_global_norm(1.0), adamw)
+        sgd = optax.sgd(rate, momentum=0.9, nesterov=True)
+        return optax.chain(optax.add_decayed_weights(self.weight_decay), sgd)
+
+
+def adamw(
+    epochs: int, learning_rate: float, task: str = "classification", every: int = 1
+) -> Schedule:
+    return Schedule(epochs, 32, learning_rate, 0.01, 0, False, "adamw", task, every)
 
 
 def _augment(key: jax.Array, image: jax.Array, schedule: Schedule) -> jax.Array:
@@ -34,9 +67,23 @@ def _augment(key: jax.Array, image: jax.Array, schedule: Schedule) -> jax.Array:
     return jnp.where(schedule.mirror & jax.random.bernoulli(mirror_key), image[:, ::-1], image)
 
 
+def _batches(
+    x: PyTree, y: np.ndarray, size: int, rng: np.random.Generator
+) -> Iterator[tuple[PyTree, np.ndarray]]:
+    """Inputs with a mask are batched with others of a like length, and lose spare padding."""
+    order = rng.permutation(len(y))[: len(y) // size * size]
+    if not isinstance(x, dict):
+        yield from (take((x, y), rows) for rows in order.reshape(-1, size))
+        return
+    lengths, quarter = x["mask"].sum(axis=1), -(-x["mask"].shape[1] // 4)
+    order = order[np.lexsort((lengths[order], np.arange(len(order)) // (size * _SORTED_BATCHES)))]
+    for rows in rng.permutation(order.reshape(-1, size)):
+        yield take(x, np.s_[rows, : -(-lengths[rows].max() // quarter) * quarter]), y[rows]
+
+
 def train(
     model: nnx.Module,
-    x: np.ndarray,
+    x: PyTree,
     y: np.ndarray,
     schedule: Schedule,
     directory: Path,
@@ -44,33 +91,32 @@ def train(
     seed: int,
     on_epoch: Callable[[int, float], None],
 ) -> Path:
-    """Train `model`'s weights afresh or from where `directory` left off.
+    """Train `model`'s weights, or only its LoRA adapters, afresh or from where `directory` left off.
 
+    A model may bring its own `loss(outputs, y)`, and a `penalty()` on its weights.
     An epoch's randomness depends on the seed and the epoch alone, so a resumed run ends with the
-    weights of an unbroken one. Returns the Orbax directory that holds every epoch's weights.
+    weights of an unbroken one. Returns the Orbax directory that holds the checkpoints.
     """
-    parts: Any = nnx.split(model, nnx.Param, ...)
-    graph, params, statistics = parts
-    batch_size = min(schedule.batch_size, len(x))
-    steps = len(x) // batch_size
-    total = steps * schedule.epochs
-    rate = optax.warmup_cosine_decay_schedule(0.0, schedule.learning_rate, total // 10, total)
-    optimizer = optax.chain(
-        optax.add_decayed_weights(schedule.weight_decay),
-        optax.sgd(rate, momentum=0.9, nesterov=True),
-    )
+    trainable = nnx.LoRAParam if nnx.state(model, nnx.LoRAParam) else nnx.Param
+    parts: Any = nnx.split(model, trainable, nnx.Param, nnx.RngState, ...)
+    graph, params, frozen, streams, statistics = parts
+    batch_size = min(schedule.batch_size, count(x))
+    optimizer = schedule.transformation(count(x) // batch_size * schedule.epochs)
 
-    def loss(params: Any, statistics: Any, x: jax.Array, y: jax.Array) -> tuple[jax.Array, Any]:
-        network: Any = nnx.merge(graph, params, statistics, copy=True)
-        value = optax.softmax_cross_entropy_with_integer_labels(network(x), y).mean()
-        return value, nnx.state(network, nnx.Not(nnx.Param))
+    def loss(params: Any, rest: Any, x: PyTree, y: jax.Array, seed: jax.Array) -> Any:
+        network: Any = nnx.merge(graph, params, streams, *rest, copy=True)
+        nnx.reseed(network, default=jax.random.key(seed))
+        value = getattr(network, "loss", _LOSSES[schedule.task])(network(x), y).mean()
+        value += getattr(network, "penalty", float)()
+        return value, nnx.state(network, nnx.Not(nnx.Any(nnx.Param, nnx.RngState)))
 
-    @jax.jit
-    def step(leaves: list[Any], x: jax.Array, y: jax.Array, seeds: jax.Array) -> Any:
+    @jit
+    def step(leaves: list[Any], frozen: Any, x: PyTree, y: jax.Array, seeds: jax.Array) -> Any:
         params, statistics, momentum = jax.tree.unflatten(structure, leaves)
-        x = jax.vmap(lambda seed, image: _augment(jax.random.key(seed), image, schedule))(seeds, x)
+        if schedule.shift or schedule.mirror:
+            x = jax.vmap(lambda s, image: _augment(jax.random.key(s), image, schedule))(seeds, x)
         (value, statistics), grads = jax.value_and_grad(loss, has_aux=True)(
-            params, statistics, x, y
+            params, (frozen, statistics), x, y, seeds[0]
         )
         updates, momentum = optimizer.update(grads, momentum, params)
         return jax.tree.leaves((optax.apply_updates(params, updates), statistics, momentum)), value
@@ -90,10 +136,12 @@ def train(
             values = []
             # Steps are driven from Python: on CPU, a convolution's weight gradient inside
             # `lax.scan` is some 40 times slower.
-            for rows in rng.permutation(len(x))[: steps * batch_size].reshape(steps, -1):
+            for batch in _batches(x, y, batch_size, rng):
                 seeds = rng.integers(2**31, size=batch_size, dtype=np.int32)
-                leaves, value = step(leaves, x[rows], y[rows], seeds)
+                leaves, value = step(leaves, frozen, *batch, seeds)
                 values.append(value)
+            if epoch % schedule.every and epoch < schedule.epochs:
+                continue
             weights = nnx.to_pure_dict(nnx.merge_state(*jax.tree.unflatten(structure, leaves)[:2]))
             # A kill between the two saves leaves this epoch's weights in place, and the manager
             # then skips the identical ones that the repeated epoch offers.

@@ -12,9 +12,10 @@ import jax
 import numpy as np
 
 import trait_jax as tj
-from experiments.attack_rows import TABLE_I, fooled, victims
+from experiments.attack_rows import correct, victims
 from experiments.cifar10 import Victim
-from experiments.command import main, provenance, publish, say, table
+from experiments.command import main, provenance, publish, records, say
+from experiments.image_rows import TABLE_I
 from trait_jax import calibration
 from trait_jax.imprints import imprint
 
@@ -36,7 +37,7 @@ def tune(victim: Victim) -> None:
     clean = victims(history, splits.tuning, _INPUTS)
     rows, cache = [row for row in TABLE_I if not row.slow], victim.work / "cache"
     attacked = [row.attack.inputs(history, clean, victim.seed, cache) for row in rows]
-    successes = np.stack([fooled(history, x, clean.y) for x in attacked])
+    successes = np.stack([~correct(history, clean._replace(x=x)) for x in attacked])
     adversarial = history.outputs(np.concatenate(attacked))
     half = len(splits.benign.x) // 2
     to_fit = history.outputs(victims(history, splits.benign.rows(np.s_[:half]), half).x)
@@ -71,7 +72,7 @@ def tune(victim: Victim) -> None:
     text = (
         f"# Tuning the paper's recipe\n\n{model}; mean detection in % at 1% FRR over {len(rows)} "
         f"rows of Table I, on {len(clean.x)} inputs of the tuning split.\n\n"
-    ) + table(list(trials[0]), [list(trial.values()) for trial in trials])
+    ) + records(trials)
     publish(victim.folder("tune-paper"), {"about": provenance(victim), "trials": trials}, text)
 
 

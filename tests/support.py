@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits
 import trait_jax as tj
 
 QUICK_PAPER = tj.PaperRecipe(epochs=3, svdd_steps=50)
+BARE_PAPER = tj.PaperRecipe(autoencoder=False, svdd_steps=10)
 
 
 def mlp(params, x):

@@ -75,3 +75,13 @@ def test_the_page_in_a_browser(fused, history, x, y, tmp_path):
     dom = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert 'id="drawn2"' in dom and "<title>Detector report</title>" in dom
     assert "&lt;script&gt;" in dom and f"{100 * report.attacks[name].detected.value:.1f}%" in dom
+
+
+def test_attacks_aim_at_the_tolerance_that_judges_them():
+    checkpoints = [np.float32([[1], [scale]]) for scale in (0.5, 0.8, 1)]
+    history = tj.History.from_params(lambda w, x: x @ w, checkpoints, task="regression")
+    x = np.random.default_rng(0).normal(size=(600, 2)).astype(np.float32)
+    detector = tj.fit(history, x, key=0, recipe="disagreement")
+    x[550:] *= 3  # Past the inputs that are attacked, and so widening only the tolerance.
+    report = tj.evaluate(detector, x, adaptive=False, key=0)
+    assert report.attacks["DeepFool"].success.value == 1

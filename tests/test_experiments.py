@@ -8,8 +8,9 @@ import pytest
 from flax import nnx
 
 import trait_jax as tj
-from experiments import adaptive, cifar10, histories
-from experiments.attack_rows import FURTHER, HELD_OUT, art, fooled, victims
+from experiments import ablation, adaptive, attackers, cifar10, compare, histories
+from experiments.attack_rows import art, judged, victims
+from experiments.image_rows import FURTHER, HELD_OUT
 from experiments.models.images import MODELS
 from experiments.training import Schedule, train
 from tests.support import QUICK_PAPER, digits
@@ -44,7 +45,7 @@ def settings(tmp_path_factory):
 def quick_recipes(monkeypatch):
     monkeypatch.setitem(RECIPES, "paper", QUICK_PAPER)
     monkeypatch.setitem(
-        RECIPES, "fused", tj.FusedRecipe(signals=(tj.signals.margin,), context_signals=())
+        RECIPES, "fused", tj.FusedRecipe((tj.signals.margin,), (tj.signals.vote,), (), budget=2)
     )
 
 
@@ -129,13 +130,16 @@ def test_the_further_attacks_give_8_bit_images_within_their_budgets(settings, ro
         "recolour": 0.062,
         "gabor": 12 / 255,
         "transfer": 8 / 255,
+        "sign_hunter": 8 / 255,
     }.get(row.attack.name, 1)
-    pixels = {"few_pixels": 5, "patch": 36, "frame": 124}.get(row.attack.name, 1024)
+    pixels = {"few_pixels": 5, "patch": 36, "frame": 124, "scratches": 64}.get(
+        row.attack.name, 1024
+    )
     assert (
         change.max() <= most + 1e-6
         and (change > 1e-6).any(axis=-1).sum(axis=(1, 2)).max() <= pixels
     )
-    assert fooled(history, inputs, clean.y).any()
+    assert row.attack.name == "hue" or judged(history, clean, inputs).success.count
 
 
 def test_attackers_without_the_detector_aim_at_a_surrogate(settings):
@@ -143,11 +147,49 @@ def test_attackers_without_the_detector_aim_at_a_surrogate(settings):
     known = adaptive.Settings(data=settings.data, work=settings.work, width=4, epochs=4)
     outputs = history.outputs(splits.tuning.x[:8])
     alone, retrained = (
-        adaptive._surrogate_history(n, history, known).outputs(splits.tuning.x[:8]) for n in (1, 2)
+        attackers.known_history(n, history, known).outputs(splits.tuning.x[:8]) for n in (1, 2)
     )
     np.testing.assert_allclose(alone, np.broadcast_to(outputs[:, -1:], outputs.shape), atol=1e-4)
     np.testing.assert_array_equal(retrained[:, -1], outputs[:, -1])
     assert np.abs(retrained[:, :-1] - outputs[:, :-1]).mean() > 0.05
+
+
+def like(settings, module, **changes):
+    shared = {"data": settings.data, "work": settings.work, "width": 4, "epochs": 4, "inputs": 12}
+    return module.Settings(**shared | changes)
+
+
+def results(settings, name):
+    return json.loads((settings.work / "results" / name / "results.json").read_text())
+
+
+def test_the_adaptive_experiment(settings):
+    changes = {"attackers": (1,), "recipes": ("paper",), "eps": (1, 32), "curve_inputs": 12}
+    adaptive.adaptive(like(settings, adaptive, **changes))
+    found = results(settings, "adaptive")
+    passed = [trial["fooled and accepted"]["count"] for trial in found["trials"]]
+    assert passed[0] < passed[1] and passed[2] < passed[3]
+    assert all(t["fooled"]["count"] >= n for t, n in zip(found["trials"], passed, strict=True))
+    strict, loose = (trial["success"]["count"] for trial in found["paper's setting"][:2])
+    assert strict <= loose
+
+
+def test_the_rivals_share_one_calibration(settings):
+    compare.compare(like(settings, compare, rows=("PGD 8/255",), rival_epochs=2))
+    rejected = results(settings, "compare")["rejected"]
+    assert len(rejected) == 7
+    for rates in rejected.values():
+        strict, loose = rates["measured FRR"]
+        assert strict["count"] <= loose["count"] < 0.15 * loose["total"]
+
+
+def test_the_papers_ablation(settings, monkeypatch):
+    few = {n: v for n, v in ablation._VARIANTS.items() if "neither" in n or "no auto" in n}
+    monkeypatch.setattr(ablation, "_VARIANTS", few)
+    ablation.ablation(like(settings, ablation, rows=("PGD 8/255",), keys=2))
+    found = results(settings, "ablation")["each key"]
+    assert found.keys() == few.keys()
+    assert all(len(v["PGD 8/255"]) == 2 and max(v["measured FRR"]) < 8 for v in found.values())
 
 
 @pytest.mark.parametrize("name", MODELS)

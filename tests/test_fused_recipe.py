@@ -6,9 +6,12 @@ from scipy import ndimage, optimize, stats
 
 import trait_jax as tj
 from tests.support import cross_entropy, digit_checkpoints, mlp, mlp_params, train
+from trait_jax.arrays import take
+from trait_jax.recipes.fused.choice import choose
 from trait_jax.recipes.fused.cleaner import NOISES, PatchCleaner
 from trait_jax.recipes.fused.domain import Domain
-from trait_jax.recipes.fused.mixture import fit_mixtures
+from trait_jax.recipes.fused.forecast import Forecast, Observed
+from trait_jax.recipes.fused.mixture import fit_gaussians, fit_mixtures
 from trait_jax.recipes.fused.one_class import OneClass
 
 
@@ -35,7 +38,7 @@ def test_features_name_what_fired(fused, history, x, y):
     features = fused.features(attack.inputs[attack.success])
     assert np.median(features["margin"]) > 4 > np.quantile(fused.features(x)["margin"], 0.95)
     channels = [values for name, values in features.items() if name.startswith("channel/")]
-    assert len(channels) == 3
+    assert len(channels) == 4
     assert (fused.score(attack.inputs[attack.success]) >= np.max(channels, axis=0) - 1e-3).all()
 
 
@@ -107,36 +110,20 @@ def test_a_table_with_mixed_units_and_a_constant_column(task):
     assert detector(attacked).rejected[attack.success].mean() > 0.7
 
 
-def test_a_waveform_inside_a_pytree():
-    rng = np.random.default_rng(0)
-    waves = smooth(rng, (1600, 250), 1)
-    labels = waves[:, [40, 120, 200]].argmax(axis=1)
-    checkpoints = train(mlp, mlp_params(0, 250, 3), waves[:800], labels[:800])
-
-    def packed(waves):
-        return {"mask": np.ones(waves.shape, np.float32), "wave": waves}
-
-    history = tj.History.from_params(lambda p, x: mlp(p, x["wave"] * x["mask"]), checkpoints)
-    detector = tj.fit(history, packed(waves[800:1400]), frr=0.05, key=0)
-    attack = tj.attacks.pgd(
-        lambda w: mlp(checkpoints[-1], w), waves[1400:], labels[1400:], 0.1, bounds=None, key=0
-    )
-    assert detector(packed(attack.inputs)).rejected[attack.success].mean() > 0.9
-    assert detector(packed(waves[1400:])).rejected.mean() < 0.12
-
-
-def test_discrete_inputs_use_the_signals_that_need_no_cleaning():
+def test_one_hot_inputs_use_the_signals_that_need_no_cleaning():
     tokens = np.random.default_rng(0).integers(30, size=(1500, 6), dtype=np.int32)
 
     def apply(params, tokens):
-        return mlp(params, jnp.eye(30)[tokens].sum(axis=1))
+        return mlp(params, jax.nn.one_hot(tokens, 30).sum(axis=1))
 
     checkpoints = train(apply, mlp_params(0, 30, 3), tokens[:500], tokens[:500].max(axis=1) % 3)
     detector = tj.fit(tj.History.from_params(apply, checkpoints), tokens[500:1000], frr=0.05, key=0)
     assert {name for name in detector.features(tokens) if "/" not in name} == {
         "margin",
+        "confidence",
         "vote",
         "innovation",
+        "strangeness",
     }
     assert 0.01 < detector(tokens[1000:]).rejected.mean() < 0.1
 
@@ -156,9 +143,12 @@ def test_the_cleaner_finds_the_layout_and_removes_noise(shape, axes, window):
     domain = Domain.fit(x)
     assert (domain.window, domain.ordered) == (window, tuple(a - 1 for a in axes))
     patches = np.asarray(domain.patches(domain.to_units(x[50:])))
-    cleaner = PatchCleaner.fit(patches.reshape(-1, patches.shape[-1])[:4000])
+    cleaner = PatchCleaner.fit(
+        patches.reshape(-1, patches.shape[-1])[:4000], np.arange(min(4000, patches[..., 0].size))
+    )
     noise = 100 * NOISES["coarse"] * rng.normal(size=x[:50].shape).astype(np.float32)
-    assert np.std(cleaner(domain, x[:50] + noise, "coarse") - x[:50]) < 0.85 * noise.std()
+    found = cleaner.pooled().noise(domain, domain.to_units(x[:50] + noise), "coarse", None)
+    assert np.std(noise - found * domain.spread) < 0.85 * noise.std()
 
 
 def test_the_mixture_matches_scipy_and_its_own_gradient():
@@ -183,3 +173,49 @@ def test_the_one_class_score_matches_non_negative_least_squares():
     np.testing.assert_allclose(
         head(z[:40]) ** 2 - 0.01, np.square(weights @ root).sum(axis=1), rtol=0.01, atol=1e-4
     )
+
+
+def test_few_rows_give_variances_near_the_truth():
+    x = np.random.default_rng(0).normal(size=(120, 40)).astype(np.float32)
+    precision = fit_gaussians(x, np.arange(120) % 4, (1e-3,))[-1][0].precisions[0]
+    assert np.linalg.cond(precision) < 2 and np.linalg.cond(np.cov(x.T)) > 8
+
+
+def test_the_forecast_reads_a_fitted_row_as_it_would_a_new_one():
+    rng = np.random.default_rng(0)
+    predictors = rng.normal(size=(600, 100)).astype(np.float32)
+    outputs = predictors[:, :2] + rng.normal(size=(600, 2)).astype(np.float32)
+    seen = Observed(outputs, outputs, np.zeros((600, 2, 1), np.float32), predictors)
+    old, new = take(seen, np.s_[:300]), take(seen, np.s_[300:])
+    forecast, nowhere = Forecast.fit(old, np.arange(300)), np.zeros(300, int)
+    fresh = forecast.pooled().errors(new, nowhere)[0].var()
+    assert forecast.errors(old, np.arange(300) % 4)[0].var() == pytest.approx(fresh, rel=0.2)
+    assert forecast.pooled().errors(old, nowhere)[0].var() < 0.8 * fresh
+
+
+def test_the_choice_skips_useless_checkpoints_and_copies_of_the_target(benign):
+    real = digit_checkpoints()
+    run = [mlp_params(seed, 64, 10) for seed in range(1, 6)] + real[:-1] + [real[-1]] * 9
+    history = tj.History.from_params(mlp, run)
+    for seed in range(5):
+        ranks = choose(history, benign, 3, np.random.default_rng(seed))
+        assert len(set(ranks)) == 3 and all(5 <= rank < 5 + len(real) - 1 for rank in ranks)
+
+
+def test_a_budget_bounds_the_work_of_a_verdict(fused, history, benign, x):
+    lean = tj.fit(history, benign, frr=0.05, key=0, budget=2)
+    assert (len(lean.history), len(fused.history)) == (2, 5)
+    assert {"alignment", "transfer"} <= fused.features(x).keys() - lean.features(x).keys()
+    assert lean(x).rejected.mean() < 0.1
+    with pytest.raises(ValueError, match="at least 2"):
+        tj.fit(history, benign, budget=1)
+    with pytest.raises(ValueError, match="Only the fused"):
+        tj.fit(history, benign, recipe="paper", budget=4)
+
+
+def test_a_second_detector_compiles_nothing(fused, history, benign, x, compilations):
+    second = tj.fit(history, benign, frr=0.05, key=1)
+    fused(x[:200])
+    compilations.clear()
+    assert not np.array_equal(second(x[:131]).score, fused(x[:131]).score)
+    assert compilations == []

@@ -12,9 +12,8 @@ import pytest
 from flax import nnx
 
 import trait_jax as tj
-from tests.support import digit_checkpoints, mlp
+from tests.support import BARE_PAPER, digit_checkpoints, mlp
 
-BARE = tj.PaperRecipe(autoencoder=False, svdd_steps=10)
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
@@ -26,9 +25,9 @@ def test_a_saved_detector_gives_the_same_verdicts(detector, x, tmp_path):
 
 
 @pytest.mark.parametrize("recipe", ["fused", "paper"])
-def test_format_version_1_still_opens(recipe, x):
-    verdict = tj.load(FIXTURES / "v1" / recipe, mlp)(x[:64])
-    expected = json.loads((FIXTURES / "v1" / f"{recipe}.json").read_text())
+def test_format_version_2_still_opens(recipe, x):
+    verdict = tj.load(FIXTURES / "v2" / recipe, mlp)(x[:64])
+    expected = json.loads((FIXTURES / "v2" / f"{recipe}.json").read_text())
     np.testing.assert_allclose(
         verdict.score, expected["score"], rtol=5e-3, atol=5e-3 * abs(verdict.threshold)
     )
@@ -37,7 +36,7 @@ def test_format_version_1_still_opens(recipe, x):
 
 def test_it_holds_no_pickle_and_no_benign_input(detector, benign, tmp_path):
     detector.save(tmp_path)
-    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 1
+    assert json.loads((tmp_path / "manifest.json").read_text())["version"] == 2
     assert not any(
         f.read_bytes().startswith(b"\x80\x04\x95") for f in tmp_path.rglob("*") if f.is_file()
     )
@@ -80,7 +79,7 @@ def test_damage_and_later_versions_are_named(paper, tmp_path):
     with pytest.raises(ValueError, match="damaged"):
         tj.load(tmp_path, mlp)
     manifest = tmp_path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"version": 1', '"version": 99'))
+    manifest.write_text(manifest.read_text().replace('"version": 2', '"version": 99'))
     with pytest.raises(ValueError, match="version 99"):
         tj.load(tmp_path, mlp)
 
@@ -122,7 +121,7 @@ def test_weights_in_classes_of_a_users_own(benign, x, tmp_path):
     networks = [
         Network([Layer(p["w1"], p["b1"]), Layer(p["w2"], p["b2"])]) for p in digit_checkpoints()
     ]
-    detector = tj.fit(tj.History.from_params(Network.__call__, networks), benign, recipe=BARE)
+    detector = tj.fit(tj.History.from_params(Network.__call__, networks), benign, recipe=BARE_PAPER)
     detector.save(tmp_path)
     np.testing.assert_array_equal(tj.load(tmp_path, Network.__call__).score(x), detector.score(x))
     with pytest.raises(ValueError, match="like="):
@@ -148,6 +147,6 @@ def test_nnx_models_round_trip(tmp_path, split_by_hand):
         history = tj.History.from_params(apply, [nnx.state(model) for model in models])
     else:
         apply, history = deep(9), tj.History.from_models(models)
-    detector = tj.fit(history, x, recipe=BARE)
+    detector = tj.fit(history, x, recipe=BARE_PAPER)
     detector.save(tmp_path)
     np.testing.assert_allclose(tj.load(tmp_path, apply).score(x), detector.score(x), rtol=1e-5)

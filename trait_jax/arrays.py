@@ -1,7 +1,7 @@
 """Helpers for batches: pytrees of arrays that share their first axis."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -39,11 +39,24 @@ def take(batch: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], batch)
 
 
+def joined(batches: Sequence[PyTree]) -> PyTree:
+    join: Any = jnp.concatenate if is_traced(batches) else np.concatenate
+    return jax.tree.map(lambda *leaves: join(leaves), *batches)
+
+
+def with_leaf(inputs: PyTree, index: int, leaf: jax.Array | np.ndarray) -> PyTree:
+    """`inputs` with one array replaced, in that array's own float type if it has one."""
+    leaves, structure = jax.tree.flatten(inputs)
+    if jnp.issubdtype(leaves[index].dtype, jnp.floating):
+        leaf = leaf.astype(leaves[index].dtype)
+    return jax.tree.unflatten(structure, [*leaves[:index], leaf, *leaves[index + 1 :]])
+
+
 def flat(x: jax.Array) -> jax.Array:
     return x.reshape(len(x), int(np.prod(x.shape[1:])))
 
 
-def per_row(values: jax.Array, like: jax.Array) -> jax.Array:
+def per_row(values: Any, like: jax.Array | np.ndarray) -> jax.Array:
     """One value per input, shaped to broadcast against the batch `like`."""
     return values.reshape(values.shape + (1,) * (like.ndim - values.ndim))
 
@@ -88,18 +101,18 @@ def default_batch_size() -> int:
 
 
 def in_batches(
-    function: Callable[..., PyTree], *batches: PyTree, size: int | None = None
+    function: Callable[..., PyTree], *batches: PyTree, size: int | None = None, fill: bool = False
 ) -> PyTree:
     """Apply a row-wise function `size` rows at a time, so that memory follows `size`.
 
-    A short last batch is padded, and so compiles nothing anew.
+    A short last batch is padded, and so compiles nothing anew. With `fill`, so is a lone one.
     """
     total, size = count(batches), size or default_batch_size()
-    if total <= size or is_traced(batches):
+    if total in (0, size) or (total < size and not fill) or is_traced(batches):
         return function(*batches)
-    parts = []
+    # Slicing on the host compiles nothing, and on CPU copies nothing either.
+    batches, parts = jax.device_get(batches), []
     for start in range(0, total, size):
         part = function(*take(batches, np.minimum(np.arange(start, start + size), total - 1)))
         parts.append(jax.block_until_ready(part))
-    join: Any = jnp.concatenate if is_traced(parts) else np.concatenate
-    return jax.tree.map(lambda *leaves: jnp.asarray(join(leaves)[:total]), *parts)
+    return jax.device_put(take(joined(parts), np.s_[:total]))

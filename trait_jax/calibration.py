@@ -59,8 +59,8 @@ def lift_ties(scores: Float[Array, " benign"]) -> Float[Array, " benign"]:
     return jnp.sort(np.repeat(np.where(counts > 1, values + lift, values), counts))
 
 
-def split(benign: PyTree, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-    """Deal the rows at random into a half to fit on and a half to calibrate on.
+def split(benign: PyTree, rng: np.random.Generator, most: int) -> tuple[np.ndarray, np.ndarray]:
+    """Deal the rows at random into a half to fit on, or about `most`, and the rest to calibrate on.
 
     Copies of an input stay together, since one that was fitted on would calibrate too low. An
     input common enough to recur in service is dealt like any other row.
@@ -75,5 +75,5 @@ def split(benign: PyTree, rng: np.random.Generator) -> tuple[np.ndarray, np.ndar
     )
     leader = np.where(sizes[group] > _RECURRING_SHARE * total, np.arange(total), first[group])
     place = rng.permutation(total)[leader]
-    calibrates = place >= np.sort(place)[total // 2]
+    calibrates = place >= np.sort(place)[min(most, total // 2)]
     return np.flatnonzero(~calibrates), np.flatnonzero(calibrates)

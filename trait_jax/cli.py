@@ -18,7 +18,7 @@ import trait_jax as tj
 from trait_jax import storage
 from trait_jax.readers import Expected, Loaded, read_inputs
 from trait_jax.recipes import RECIPES
-from trait_jax.tasks import TASKS
+from trait_jax.tasks import CTC, TASKS
 
 _log = logging.getLogger("trait_jax")
 
@@ -41,6 +41,7 @@ def _parser() -> _Parser:
     fit.add_argument("--out", type=Path, required=True, help="the detector's folder")
     fit.add_argument("--frr", type=float, default=0.01, help="false-rejection rate (default 0.01)")
     fit.add_argument("--recipe", choices=RECIPES, default="fused")
+    fit.add_argument("--budget", type=float, help="forward passes per verdict (default 8)")
     fit.add_argument("--task", choices=TASKS, default="classification")
     fit.add_argument(
         "--target",
@@ -114,7 +115,14 @@ def _fit(arguments: argparse.Namespace) -> None:
         task=arguments.task,
     )
     _log.info("Fitting on %s inputs of shape %s", benign.x.dtype, benign.x.shape)
-    detector = tj.fit(history, benign.x, arguments.frr, arguments.seed, recipe=arguments.recipe)
+    detector = tj.fit(
+        history,
+        benign.x,
+        arguments.frr,
+        arguments.seed,
+        recipe=arguments.recipe,
+        budget=arguments.budget,
+    )
     replace(detector, spec=replace(detector.spec, columns=benign.columns)).save(arguments.out)
     _log.info("Saved in %s", arguments.out)
 
@@ -129,7 +137,9 @@ def _score(arguments: argparse.Namespace) -> None:
     detector = _detector(arguments)
     inputs = _inputs(arguments, detector)
     verdict = detector(inputs.x)
-    answers = np.asarray(detector.history.task.labels(verdict.prediction))
+    answers = list(np.asarray(detector.history.task.labels(verdict.prediction)))
+    if isinstance(detector.history.task, CTC):
+        answers = [symbols[symbols >= 0] for symbols in answers]
     columns = {
         "input": map(_as_text, inputs.names) if inputs.names else range(len(answers)),
         "prediction": (" ".join(map(str, np.ravel(answer))) for answer in answers),

@@ -6,6 +6,9 @@ CSV_BYTES = 512 * 2**20
 MANIFEST_BYTES = 64 * 2**20
 IMAGE_PIXELS = 64 * 2**20
 
+RESIDENT_BYTES = 2**30
+"""A history whose other checkpoints take more is read from its source as it is needed."""
+
 
 def require(size: int, limit: int, what: object, unit: str = "bytes") -> None:
     if size > limit:

@@ -70,10 +70,10 @@ class NNXApply:
         streams = nnx.map_state(_restart, self.streams.unflatten([0] * self.streams.num_leaves))
         return nnx.merge(self.graph, state, streams, copy=True)
 
-    def pick(self, checkpoint: PyTree) -> dict[str, Any]:
-        """This model's weights out of a saved tree, which may hold more."""
+    def pick(self, checkpoint: PyTree, base: Mapping[str, Any]) -> dict[str, Any]:
+        """This model's weights out of a saved tree, which may hold more, and may lack `base`."""
         saved = by_path(checkpoint)
-        wanted = self.paths
+        wanted = [path for path in self.paths if path not in base]
         prefixes = [p.removesuffix(wanted[0]) for p in saved if f"/{p}".endswith(f"/{wanted[0]}")]
         whole = [p for p in prefixes if all(p + path in saved for path in wanted)]
         whole = [p for p in whole if "opt_state" not in p]
@@ -83,7 +83,7 @@ class NNXApply:
             prefix = prefixes[0] if prefixes else ""
             missing = [path for path in wanted if prefix + path not in saved]
             raise ValueError(f"it lacks the model's weights {missing[:5]}")
-        return {path: saved[whole[0] + path] for path in wanted}
+        return {path: saved.get(whole[0] + path, base.get(path)) for path in self.paths}
 
 
 def _restart(_: Any, variable: Any) -> Any:
@@ -99,6 +99,13 @@ def split_model(model: nnx.Module) -> tuple[NNXApply, dict[str, jax.Array]]:
     weights = by_path(state)
     structures = jax.tree.structure(state), jax.tree.structure(streams)
     return NNXApply(graph, *structures, tuple(weights)), weights
+
+
+def frozen_base(model: Apply | nnx.Module) -> dict[str, jax.Array]:
+    """The parameters beside an NNX model's LoRA adapters. Without adapters nothing is frozen."""
+    if not isinstance(model, nnx.Module) or not nnx.state(model, nnx.LoRAParam):
+        return {}
+    return by_path(nnx.state(model, nnx.All(nnx.Param, nnx.Not(nnx.LoRAParam))))
 
 
 def as_apply(apply: Apply | nnx.Module) -> Apply:

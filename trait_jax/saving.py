@@ -11,21 +11,24 @@ from flax import nnx
 from trait_jax import codec, storage
 from trait_jax.arrays import PyTree, agree
 from trait_jax.history import History
+from trait_jax.history.compression import Compressed
 from trait_jax.inputs import InputSpec
 from trait_jax.models import Apply, as_apply, by_path, path_name
+from trait_jax.padding import Padding
 from trait_jax.recipes.saved import SAVED_CLASSES, SAVED_FUNCTIONS
 from trait_jax.tasks import TASKS
 
-_CLASSES = (InputSpec, *map(type, TASKS.values()), *SAVED_CLASSES)
+_UNSAVED = ("apply", "shelf", "placement")
+_CLASSES = (InputSpec, Padding, Compressed, *map(type, TASKS.values()), *SAVED_CLASSES)
 
 
 def save(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
-    history: History = fields["history"]
+    history: History = fields["history"].keep()
     if type(fields["scorer"]) not in _CLASSES:
         raise TypeError(f"Only the built-in recipes can be saved, not {type(fields['scorer'])}.")
     # Stacks go by path, since a container may come back with its leaves in another order.
     stack = dict(zip(by_path(history.deployed), history.stack, strict=True))
-    parts = {name: value for name, value in vars(history).items() if name != "apply"}
+    parts = {name: value for name, value in vars(history).items() if name not in _UNSAVED}
     encode = codec.Encoder(_CLASSES)
     contents = {
         "detector": encode({**fields, "history": {**parts, "stack": stack}}),

@@ -16,7 +16,7 @@ from trait_jax import limits
 from trait_jax.arrays import PyTree
 
 FORMAT = "trait-jax"
-VERSION = 1
+VERSION = 2
 _MANIFEST = "manifest.json"
 _ARRAYS = re.compile(r"arrays-[0-9a-f]{16}")
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -70,7 +70,7 @@ def read(path: Path) -> tuple[dict[str, Any], list[np.ndarray]]:
     if manifest.get("version") != VERSION:
         raise ValueError(
             f"{path} has format version {manifest.get('version')}, and this release reads version "
-            f"{VERSION}. Upgrade trait-jax."
+            f"{VERSION}. Upgrade trait-jax to read a later one, and fit again for an earlier one."
         )
     try:
         arrays = read_arrays(path / manifest["arrays"])

@@ -12,6 +12,8 @@ import numpy as np
 
 from experiments.data.download import Source, download
 from experiments.data.splits import Splits, images
+from trait_jax import limits
+from trait_jax.npz import read_numpy
 
 SOURCE = Source(
     "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz",
@@ -50,8 +52,8 @@ def _read_batch(file: IO[bytes], binary: bool) -> tuple[np.ndarray, np.ndarray]:
 
 def _read(path: Path) -> list[np.ndarray]:
     if zipfile.is_zipfile(path):
-        with np.load(path) as file:
-            return [file[key] for key in _KEYS]
+        file = read_numpy(path, limits.INPUT_BYTES)
+        return [file[key] for key in _KEYS]
     batches = {}
     with tarfile.open(path) as archive:
         for member in archive:

@@ -39,6 +39,19 @@ def resnet18(channels: int, classes: int, rngs: nnx.Rngs, width: int = 64) -> nn
     return nnx.Sequential(*layers, global_mean, nnx.Linear(inputs, classes, rngs=rngs))
 
 
+def resnext50(channels: int, classes: int, rngs: nnx.Rngs, width: int = 64) -> nnx.Sequential:
+    """ResNeXt50 (Xie et al. 2017), with groups of four channels in its first stage."""
+    layers: list[Any] = [standardise, *conv_norm(channels, width, rngs, size=7, stride=2)]
+    layers += [nnx.relu, max_pool]
+    inputs = width
+    for stage, depth in enumerate((3, 4, 6, 3)):
+        for block in range(depth):
+            outputs, stride = 4 * width * 2**stage, 2 if stage and not block else 1
+            layers.append(Residual(inputs, outputs, rngs, stride=stride, groups=width // 2))
+            inputs = outputs
+    return nnx.Sequential(*layers, global_mean, nnx.Linear(inputs, classes, rngs=rngs))
+
+
 def _vgg(
     stages: Sequence[Sequence[int]], channels: int, classes: int, rngs: nnx.Rngs, width: int
 ) -> nnx.Sequential:
@@ -54,6 +67,7 @@ def _vgg(
 MODELS: dict[str, Callable[..., nnx.Sequential]] = {
     "cnn": cnn,
     "resnet18": resnet18,
+    "resnext50": resnext50,
     "vgg": partial(_vgg, [[1], [2], [4, 4], [8, 8]], width=16),
     "vgg16": partial(_vgg, [[1, 1], [2, 2], [4, 4, 4], [8, 8, 8], [8, 8, 8]], width=64),
 }

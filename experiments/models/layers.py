@@ -20,24 +20,43 @@ def global_mean(x: jax.Array) -> jax.Array:
 
 
 def conv_norm(
-    inputs: int, outputs: int, rngs: nnx.Rngs, *, size: int = 3, stride: int = 1
+    inputs: int, outputs: int, rngs: nnx.Rngs, *, size: int = 3, stride: int = 1, groups: int = 1
 ) -> tuple[nnx.Conv, nnx.BatchNorm]:
     padding = (size - 1) // 2
     conv = nnx.Conv(
-        inputs, outputs, (size, size), stride, padding=padding, use_bias=False, rngs=rngs
+        inputs,
+        outputs,
+        (size, size),
+        stride,
+        padding=padding,
+        use_bias=False,
+        feature_group_count=groups,
+        rngs=rngs,
     )
     return conv, nnx.BatchNorm(outputs, momentum=0.9, rngs=rngs)
 
 
 class Residual(nnx.Module):
-    """The basic block of He et al. (2016)."""
+    """The basic block of He et al. (2016), or with `groups` the bottleneck of ResNeXt."""
 
-    def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs, *, stride: int = 1) -> None:
-        self.body = nnx.Sequential(
-            *conv_norm(inputs, outputs, rngs, stride=stride),
-            nnx.relu,
-            *conv_norm(outputs, outputs, rngs),
-        )
+    def __init__(
+        self, inputs: int, outputs: int, rngs: nnx.Rngs, *, stride: int = 1, groups: int = 0
+    ) -> None:
+        if groups:
+            inner = outputs // 2
+            self.body = nnx.Sequential(
+                *conv_norm(inputs, inner, rngs, size=1),
+                nnx.relu,
+                *conv_norm(inner, inner, rngs, stride=stride, groups=groups),
+                nnx.relu,
+                *conv_norm(inner, outputs, rngs, size=1),
+            )
+        else:
+            self.body = nnx.Sequential(
+                *conv_norm(inputs, outputs, rngs, stride=stride),
+                nnx.relu,
+                *conv_norm(outputs, outputs, rngs),
+            )
         reshapes = stride != 1 or inputs != outputs
         projection = conv_norm(inputs, outputs, rngs, size=1, stride=stride) if reshapes else ()
         self.shortcut = nnx.Sequential(*projection)

@@ -63,7 +63,9 @@ def _(layer: layers.Residual) -> nn.Module:
 @_convert.register
 def _(layer: nnx.Conv) -> nn.Module:
     geometry: Any = layer.kernel_size, layer.strides, layer.padding
-    conv = nn.Conv2d(layer.in_features, layer.out_features, *geometry[:3]).requires_grad_(False)
+    conv = nn.Conv2d(
+        layer.in_features, layer.out_features, *geometry[:3], groups=layer.feature_group_count
+    ).requires_grad_(False)
     conv.bias = None
     return _filled(conv, weight=layer.kernel[...].transpose(3, 2, 0, 1))
 

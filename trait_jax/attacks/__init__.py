@@ -4,6 +4,7 @@ Each is called as `attack(model, x, y, ...)`, accepts the keywords of `Options`,
 `AttackResult`. They also work under `jit`. A new attack is a `Search` handed to `run`.
 """
 
+from trait_jax.attacks import text
 from trait_jax.attacks._boundary import boundary
 from trait_jax.attacks._carlini_wagner import carlini_wagner
 from trait_jax.attacks._deepfool import deepfool
@@ -29,5 +30,6 @@ __all__ = [
     "jsma",
     "pgd",
     "run",
+    "text",
     "trajectory_matching",
 ]

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from trait_jax.arrays import flat, per_row, select
+from trait_jax.arrays import PyTree, flat, per_row, select
 from trait_jax.attacks._bisection import Bisection
 from trait_jax.attacks._norms import direction, length
 from trait_jax.attacks._problem import Problem, State
@@ -95,11 +95,11 @@ class _BoundaryWalk:
 
 def boundary(
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     *,
     steps: int = 10_000,
-    start: ArrayLike | None = None,
+    start: PyTree = None,
     **options: Unpack[Options],
 ) -> AttackResult:
     """Walk along the decision boundary towards the input (Brendel et al. 2018). Distance is L2.

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from trait_jax.arrays import per_row, select
+from trait_jax.arrays import PyTree, per_row, select
 from trait_jax.attacks._deepfool import NEAREST_BOUNDARY
-from trait_jax.attacks._norms import INF, TINY, as_norm, dual_length, length
+from trait_jax.attacks._norms import INF, TINY, as_norm, dual_length, length, moments
 from trait_jax.attacks._problem import Problem, State
 from trait_jax.attacks._run import AttackResult, Options, run
 from trait_jax.models import Model
@@ -78,9 +78,7 @@ def _penalised_descent(
 def _adam_within_bound(
     problem: Problem, work: _Work, gradient: jax.Array, rate: jax.Array, step: jax.Array
 ) -> _Work:
-    weight = per_row(1 / (step + 1), gradient)
-    mean = work.mean + jnp.maximum(weight, 0.5) * (gradient - work.mean)
-    variance = work.variance + jnp.maximum(weight, 0.1) * (gradient**2 - work.variance)
+    mean, variance = moments(work, gradient, step + 1, (0.5, 0.1))
     leash = jnp.maximum(work.leash, problem.grid.min())
     bound = per_row(leash, gradient)
     moved = work.point - 2 * per_row(rate, mean) * bound * mean * jax.lax.rsqrt(variance + TINY)
@@ -90,7 +88,7 @@ def _adam_within_bound(
 
 def carlini_wagner(
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     *,
     norm: float | str = INF,

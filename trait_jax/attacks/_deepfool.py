@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from trait_jax.arrays import per_row
+from trait_jax.arrays import PyTree, per_row
 from trait_jax.attacks._bisection import Bisection
 from trait_jax.attacks._norms import INF, TINY, as_norm, direction, dual_length, length
 from trait_jax.attacks._problem import Problem, State
@@ -81,7 +81,7 @@ NEAREST_BOUNDARY = NearestBoundary()
 
 def deepfool(
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     *,
     norm: float | str = 2,

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from trait_jax.arrays import flat, per_row, select
+from trait_jax.arrays import PyTree, flat, per_row, select
 from trait_jax.attacks._guarded import Guarded, GuardedGoal, Watched
-from trait_jax.attacks._norms import INF, TINY, direction
+from trait_jax.attacks._norms import INF, TINY, direction, moments
 from trait_jax.attacks._problem import Problem, Search, State
 from trait_jax.attacks._run import AttackResult, Options, run
 from trait_jax.models import Model, as_pytree_function
@@ -81,9 +81,7 @@ class _EvadeByDescent:
         joint = hide + per_row(weight, fool) * fool
         gradient = direction(jnp.stack([joint, active, orthogonal])[self.method], 2)
 
-        share = per_row(1 / jnp.maximum(state.step, 1), gradient)
-        mean = work.mean + jnp.maximum(share, 0.2) * (gradient - work.mean)
-        variance = work.variance + jnp.maximum(share, 0.02) * (gradient**2 - work.variance)
+        mean, variance = moments(work, gradient, jnp.maximum(state.step, 1), (0.2, 0.02))
         rate = per_row(problem.eps * (0.01 + 0.15 * 0.96**state.step), gradient)
         point = work.point - rate * mean * jax.lax.rsqrt(variance + TINY)
 
@@ -138,7 +136,7 @@ def _own_score(seen: jax.Array, clean: jax.Array) -> jax.Array:
     return seen
 
 
-def _watch(model: Model, score: Model, threshold: jax.Array, x: jax.Array) -> Watched:
+def _watch(model: Model, score: Model, threshold: jax.Array, x: PyTree) -> Watched:
     # A little under the threshold, so that float noise cannot undo a success.
     return Watched(model(x), score(x) - threshold + 1e-4 * jnp.abs(threshold))
 
@@ -149,7 +147,7 @@ def _score_of(detector: Any, x: jax.Array) -> jax.Array:
 
 def evade(
     detector: Any,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     eps: float,
     *,

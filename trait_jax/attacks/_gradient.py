@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from trait_jax.arrays import per_row, select
+from trait_jax.arrays import PyTree, per_row, select
 from trait_jax.attacks._norms import INF, as_norm, direction
 from trait_jax.attacks._problem import Problem, State
 from trait_jax.attacks._run import AttackResult, Options, run
@@ -75,7 +75,7 @@ class _Descent:
 
 def fgsm(
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     eps: float,
     *,
@@ -88,7 +88,7 @@ def fgsm(
 
 def bim(
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     eps: float,
     *,
@@ -115,7 +115,7 @@ def bim(
 
 def pgd(
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     eps: float,
     *,

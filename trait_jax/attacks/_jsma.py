@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from trait_jax.arrays import flat
+from trait_jax.arrays import PyTree, flat
 from trait_jax.attacks._norms import length
 from trait_jax.attacks._problem import Problem, State
 from trait_jax.attacks._run import AttackResult, Options, require_bounds, run
@@ -50,7 +50,7 @@ class _Saliency:
 
 def jsma(
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     *,
     theta: float = 1.0,

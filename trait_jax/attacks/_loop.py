@@ -7,6 +7,7 @@ from tqdm import tqdm
 
 from trait_jax.arrays import select, take
 from trait_jax.attacks._problem import Problem, Search, State
+from trait_jax.compiling import jit
 
 _SHRINK = 4
 """A batch shrinks by this factor at a time, since every size is compiled anew."""
@@ -18,7 +19,7 @@ def _begin(search: Search, problem: Problem) -> State:
     return State(problem.rows.start, no, no, no.astype(jnp.int32), search.begin(problem))
 
 
-@jax.jit
+@jit
 def _advance(search: Search, problem: Problem, state: State) -> State:
     new = search.advance(problem, state)
     step = state.step + 1

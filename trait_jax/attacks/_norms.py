@@ -1,6 +1,7 @@
 """The geometry of each norm, for batches of perturbations."""
 
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -39,3 +40,12 @@ def project(delta: jax.Array, eps: jax.Array | float, norm: float) -> jax.Array:
     if norm == INF:
         return jnp.clip(delta, -eps, eps)
     return delta * per_row(jnp.minimum(1, eps / (length(delta, 2) + TINY)), delta)
+
+
+def moments(
+    work: Any, gradient: jax.Array, seen: jax.Array, rates: tuple[float, float]
+) -> tuple[jax.Array, jax.Array]:
+    """Adam's `work.mean` and `work.variance`, after the gradient that is number `seen`."""
+    first, second = (per_row(jnp.maximum(1 / seen, rate), gradient) for rate in rates)
+    mean = work.mean + first * (gradient - work.mean)
+    return mean, work.variance + second * (gradient**2 - work.variance)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 import jax
 import jax.numpy as jnp
 
-from trait_jax.arrays import PyTree, finite_rows, select, take
+from trait_jax.arrays import PyTree, finite_rows, select, take, with_leaf
 from trait_jax.attacks._norms import INF, length, project
 from trait_jax.models import Model
 from trait_jax.tasks import Goal
@@ -19,6 +19,8 @@ class Rows(NamedTuple):
         start: Where the previous search ended, or `x`.
         seeds: Key data that depends on the key and the input's position alone.
         slack: How far past the boundary a search goes, so that float noise cannot undo it.
+        context: The whole input, where `x` is one array of a pytree.
+        real: True outside the padding, if there is any.
     """
 
     x: jax.Array
@@ -26,18 +28,21 @@ class Rows(NamedTuple):
     goal: Goal
     seeds: jax.Array
     slack: jax.Array
+    context: PyTree
+    real: jax.Array | None
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Problem:
     rows: Rows
-    model: Model
+    network: Model
     lower: jax.Array
     upper: jax.Array
     eps: jax.Array | None
     norm: float = field(metadata={"static": True})
     levels: int | None = field(metadata={"static": True})
+    leaf: int = field(metadata={"static": True})
 
     @property
     def x(self) -> jax.Array:
@@ -48,6 +53,17 @@ class Problem:
         """The spacing of the values that an output may take, or zero."""
         return (self.upper - self.lower) / self.levels if self.levels else jnp.zeros(())
 
+    def inputs(self, point: jax.Array) -> PyTree:
+        """`point` as the model takes it. The padding stays as it was, and gets no gradient."""
+        point, context = self._unpadded(point), self.rows.context
+        return point if context is None else with_leaf(context, self.leaf, point)
+
+    def model(self, point: jax.Array) -> PyTree:
+        return self.network(self.inputs(point))
+
+    def _unpadded(self, point: jax.Array) -> jax.Array:
+        return point if self.rows.real is None else select(self.rows.real, point, self.x)
+
     def take(self, rows: Any) -> "Problem":
         return replace(self, rows=take(self.rows, rows))
 
@@ -57,8 +73,8 @@ class Problem:
     def confine(self, point: jax.Array) -> jax.Array:
         """The nearest point within eps and the bounds."""
         if self.eps is not None:
-            point = self.x + project(point - self.x, self.eps, self.norm)
-        return jnp.clip(point, self.lower, self.upper)
+            point = self.x + project(self._unpadded(point) - self.x, self.eps, self.norm)
+        return self._unpadded(jnp.clip(point, self.lower, self.upper))
 
     def admit(self, point: jax.Array) -> jax.Array:
         """`point` as it may be returned: finite, confined, and on the grid."""

@@ -13,19 +13,25 @@ from jaxtyping import Array, Bool, Float
 
 from trait_jax.arrays import (
     Key,
+    PyTree,
     as_key,
     check,
+    count,
     default_batch_size,
     finite_rows,
     flat,
     in_batches,
     is_traced,
+    per_row,
     select,
 )
 from trait_jax.attacks._loop import solve, solve_traced
 from trait_jax.attacks._norms import length
 from trait_jax.attacks._problem import Problem, Rows, Search
+from trait_jax.compiling import jit
+from trait_jax.inputs import as_arrays
 from trait_jax.models import Model, as_pytree_function
+from trait_jax.padding import find_padding, real_part
 from trait_jax.tasks import Objective, as_objective
 
 _SLACK = 2e-5
@@ -67,7 +73,7 @@ class AttackResult:
             as neither a success nor a failure.
     """
 
-    inputs: Float[Array, "batch ..."]
+    inputs: PyTree
     success: Bool[Array, " batch"]
     distance: Float[Array, " batch"]
     skipped: Bool[Array, " batch"]
@@ -81,23 +87,26 @@ class AttackResult:
 def run(
     searches: Sequence[Search],
     model: Model,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     options: Options,
     *,
     norm: float,
     eps: float | None = None,
-    start: ArrayLike | None = None,
+    start: PyTree = None,
 ) -> AttackResult:
-    """Run each search on the inputs that the one before it found adversarial."""
+    """Run each search on the inputs that the one before it found adversarial.
+
+    Of a pytree, the largest array of floats is attacked, and never in its padding.
+    """
     if unknown := sorted(options.keys() - Options.__optional_keys__):
         raise TypeError(f"Unknown keywords {unknown}. See trait_jax.attacks.Options.")
     batch_size = options.get("batch_size", default_batch_size())
     if batch_size < 1 or any(search.steps < 1 for search in searches):
         raise ValueError("batch_size and the number of steps must be at least 1.")
-    if np.shape(x)[:1] == (0,):
+    if not count(x := as_arrays(x)):
         none = jnp.zeros(0, bool)
-        return AttackResult(jnp.asarray(x), none, jnp.zeros(0), none)
+        return AttackResult(jax.device_put(x), none, jnp.zeros(0), none)
 
     problem, skipped = _pose(model, x, y, options, norm, eps, start, batch_size)
     traced = is_traced((problem, searches))
@@ -120,17 +129,16 @@ def run(
     return in_batches(judge, problem.rows, withdrawn, skipped, size=batch_size)
 
 
-@jax.jit
+@jit
 def _judge(problem: Problem, withdrawn: jax.Array, skipped: jax.Array) -> AttackResult:
     inputs = select(withdrawn, problem.x, problem.admit(problem.rows.start))
     outputs = problem.model(inputs)
     fooled = (problem.rows.goal.margins(outputs).min(axis=1) < 0) & finite_rows(outputs)
-    return AttackResult(
-        inputs, fooled & ~withdrawn, length(inputs - problem.x, problem.norm), skipped
-    )
+    distance = length(inputs - problem.x, problem.norm)
+    return AttackResult(problem.inputs(inputs), fooled & ~withdrawn, distance, skipped)
 
 
-@jax.jit
+@jit
 def _forward(model: Model, x: jax.Array) -> Any:
     return model(x)
 
@@ -142,36 +150,55 @@ def _pose(
     options: Options,
     norm: float,
     eps: float | None,
-    start: ArrayLike | None,
+    start: PyTree,
     batch_size: int,
 ) -> tuple[Problem, jax.Array]:
     model, task = as_pytree_function(model), as_objective(options.get("task", "classification"))
-    x = jnp.asarray(x, float)
+    whole, leaf, real = _parts(x, model)
+    x = jnp.asarray(jax.tree.leaves(x)[leaf], float)
     bounds = options.get("bounds", (0, 1))
     lower, upper = (
         jnp.asarray(b, float) for b in ((-np.inf, np.inf) if bounds is None else bounds)
     )
     levels = None if (bits := options.get("bits")) is None else 2**bits - 1
-    check(partial(_validate, levels=levels), x, lower, upper, eps)
-    start = x if start is None else jnp.asarray(start, float)
+    check(partial(_validate, levels=levels), x, real, lower, upper, eps)
+    start = x if start is None else jnp.asarray(jax.tree.leaves(as_arrays(start))[leaf], float)
     if start.shape != x.shape:
         raise ValueError(f"Expected one start per input, shape {x.shape}, got {start.shape}.")
 
-    outputs = in_batches(lambda rows: _forward(model, rows), x, size=batch_size)
+    outputs = in_batches(
+        lambda rows: _forward(model, rows), x if whole is None else whole, size=batch_size
+    )
     task.validate(outputs)
     goal = task.goal(outputs, y, options.get("target"))
     skipped = ~task.correct(outputs, y) | (goal.margins(outputs).min(axis=1) < 0)
     keys = jax.vmap(jax.random.fold_in, (None, 0))(as_key(options.get("key")), jnp.arange(len(x)))
-    slack = _SLACK * jnp.abs(flat(jax.tree.leaves(outputs)[0])).max(axis=1).astype(float)
-    rows = Rows(x, start, goal, jax.random.key_data(keys), slack)
+    answer = jax.tree.leaves(getattr(outputs, "prediction", outputs))
+    slack = _SLACK * jnp.abs(flat(max(answer, key=jnp.size))).max(axis=1).astype(float)
+    rows = Rows(x, start, goal, jax.random.key_data(keys), slack, whole, real)
     radius = None if eps is None else jnp.asarray(eps, float)
-    return Problem(rows, model, lower, upper, radius, norm, levels), skipped
+    return Problem(rows, model, lower, upper, radius, norm, levels, leaf), skipped
 
 
-def _validate(x: Any, lower: Any, upper: Any, eps: Any, levels: int | None) -> None:
+def _parts(x: PyTree, model: Model) -> tuple[PyTree, int, jax.Array | None]:
+    """The pytree, unless `x` is one array; the array to attack; and where that is not padding."""
+    if jax.tree_util.all_leaves([x]):
+        return None, 0, None
+    padding, leaves = find_padding(x, model), jax.tree.leaves(x)
+    floats = [i for i, leaf in enumerate(leaves) if jnp.issubdtype(leaf.dtype, jnp.floating)]
+    if not (floats := [i for i in floats if padding is None or i != padding.marker]):
+        raise ValueError("These inputs hold no floats to change. For tokens, use attacks.text.")
+    leaf = max(floats, key=lambda index: leaves[index].size)
+    return x, leaf, real_part(x, leaf, padding)
+
+
+def _validate(x: Any, real: Any, lower: Any, upper: Any, eps: Any, levels: int | None) -> None:
     x, lower, upper = map(np.asarray, (x, lower, upper))
     if not np.isfinite(x).all():
         raise ValueError("The inputs to attack hold NaN or infinity.")
+    if real is not None:
+        x = np.where(per_row(np.asarray(real), x), x, np.where(np.isfinite(lower), lower, upper))
+        x = np.nan_to_num(x)
     if (x < lower).any() or (x > upper).any():
         raise ValueError(
             f"The inputs range over {x.min():g}..{x.max():g}, outside the bounds "

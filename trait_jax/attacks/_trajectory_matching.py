@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from trait_jax.arrays import take
+from trait_jax.arrays import PyTree, take
 from trait_jax.attacks._gradient import pgd
 from trait_jax.attacks._guarded import Guarded, Watched
 from trait_jax.attacks._run import AttackResult, Options
@@ -37,7 +37,7 @@ def _watch(history: History, x: jax.Array) -> Watched:
 
 def trajectory_matching(
     history: History,
-    x: ArrayLike,
+    x: PyTree,
     y: ArrayLike,
     eps: float,
     *,
@@ -64,5 +64,5 @@ def trajectory_matching(
         raise ValueError(f"distance_range must rise, got {distance_range}.")
     distance = _TrajectoryDistance(least, most, threshold)
     options["task"] = Guarded(as_objective(options.get("task", history.task)), distance, weight)
-    watch = jax.tree_util.Partial(_watch, history)
+    watch = jax.tree_util.Partial(_watch, history.keep() if history.shelf else history)
     return pgd(watch, x, y, eps, steps=steps, step_size=eps if steps == 1 else None, **options)

@@ -2,8 +2,8 @@
 
 import inspect
 import logging
-import time
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from trait_jax.arrays import Key, PyTree, as_key, count, finite_rows, in_batches, take
 from trait_jax.attacks import AttackResult
 from trait_jax.detector import Detector
-from trait_jax.evaluation.metrics import Rate
+from trait_jax.evaluation.metrics import Rate, seconds
 from trait_jax.evaluation.report import Outcome, Report
 from trait_jax.evaluation.suite import Suite, attack_task
 from trait_jax.imprints import synthetic_loss
@@ -44,10 +44,12 @@ def evaluate(
         adaptive: Whether to run `evade` with full knowledge of the detector, on 64 inputs. By
             default it runs with the built-in attacks.
     """
-    x = jax.tree.map(np.asarray, detector.spec.conform(x))
+    x, padding = detector.spec.conform(x), detector.spec.padding
+    x = jax.device_get(x if padding is None else padding.blank(x))
     if not count(x) or not in_batches(finite_rows, x).all():
         raise ValueError("evaluate needs some benign inputs, and none with NaN or infinity.")
-    task, clean = attack_task(detector, x), in_batches(detector.history.target, x)
+    clean = in_batches(detector.history.target, x)
+    task = attack_task(detector.history.task, clean)
     y = jax.tree.map(np.asarray, task.labels(clean) if y is None else y)
     correct = np.asarray(task.correct(clean, y))
 
@@ -81,7 +83,7 @@ def evaluate(
     if attacks is None or adaptive:
         _log.info("Attacking")
         first = np.s_[:_MOST_ATTACKED]
-        suite = Suite(detector, take(x, first), take(y, first), eps, as_key(key))
+        suite = Suite(detector, take(x, first), take(y, first), task, eps, as_key(key))
         eps, made = suite.eps, suite.ordinary() if attacks is None else made
         if adaptive:
             _log.info("Attacking the detector itself")
@@ -112,12 +114,8 @@ def _make(name: str, attack: Any, detector: Detector, x: PyTree, y: PyTree) -> P
 def _cost(detector: Detector, batch: PyTree) -> dict[str, float]:
     """Medians of interleaved timings, after a first round that compiles."""
 
-    def seconds(function: Callable[[PyTree], Any]) -> float:
-        started = time.perf_counter()
-        jax.block_until_ready(function(batch))
-        return time.perf_counter() - started
-
-    rounds = [(seconds(detector), seconds(detector.history.target)) for _ in range(8)]
+    functions = partial(detector, batch), partial(detector.history.target, batch)
+    rounds = [list(map(seconds, functions)) for _ in range(8)]
     verdict, forward = np.median(rounds[1:], axis=0).tolist()
     size = count(batch)
     return {

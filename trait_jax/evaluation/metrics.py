@@ -1,7 +1,11 @@
 """Rates with their intervals, and ROC curves."""
 
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
@@ -49,3 +53,9 @@ def roc(benign: ArrayLike, adversarial: ArrayLike) -> tuple[np.ndarray, np.ndarr
 def auc(benign: ArrayLike, adversarial: ArrayLike) -> float:
     rejected, detected = roc(benign, adversarial)
     return float(np.trapezoid(detected, rejected))
+
+
+def seconds(function: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    jax.block_until_ready(function())
+    return time.perf_counter() - started

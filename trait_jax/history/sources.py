@@ -62,7 +62,9 @@ def find_steps(directory: Path) -> dict[int, Path]:
     return dict(sorted(zip(steps, paths, strict=True)))
 
 
-def read_step(step: int, path: Path, item: str | None, apply: Apply) -> PyTree:
+def read_step(
+    step: int, path: Path, item: str | None, apply: Apply, base: dict[str, PyTree]
+) -> PyTree:
     """One step's weights. `item` is a path through the step's items and then their keys."""
     keys = item.split("/") if item else []
     try:
@@ -73,7 +75,7 @@ def read_step(step: int, path: Path, item: str | None, apply: Apply) -> PyTree:
             tree = read_arrays(path / keys.pop(0))
         else:
             tree = read_arrays(path if (path / "_METADATA").exists() else _only_item(path))
-        return find_weights(tree, apply, keys)
+        return find_weights(tree, apply, keys, base)
     except Exception as error:
         raise ValueError(f"Cannot read the checkpoint of step {step}: {error}") from error
 

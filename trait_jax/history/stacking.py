@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from trait_jax.arrays import PyTree, is_key
-from trait_jax.models import path_name
+from trait_jax.history.compression import Leaf, compress
+from trait_jax.models import by_path, path_name
 
 KEEP_EVERY_EPOCH = (
     "Keep one checkpoint per epoch: give Orbax's CheckpointManager max_to_keep=None, or append "
@@ -32,31 +33,47 @@ def as_weights(checkpoint: PyTree, name: str) -> PyTree:
     return jax.tree.map_with_path(convert, checkpoint)
 
 
-def stack(deployed: PyTree, checkpoints: Iterable[tuple[int, PyTree]]) -> list[jax.Array | None]:
-    """One stacked array per leaf of `deployed`, or None where no checkpoint differs from it.
+def changes(deployed: PyTree, checkpoint: PyTree, step: int) -> list[Leaf]:
+    """A checkpoint's leaves in the order of `deployed`, with None where the two are the same.
 
     Every checkpoint uses the target's random keys, so a stochastic model gives one fixed draw.
     """
-    reference = {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(deployed)}
-    columns: dict[str, list[np.ndarray]] = {path: [] for path in reference}
-    for step, checkpoint in checkpoints:
-        name = f"The checkpoint of step {step}"
-        weights = as_weights(checkpoint, name)
-        leaves = {path_name(path): leaf for path, leaf in jax.tree.leaves_with_path(weights)}
-        if odd := sorted(leaves.keys() ^ reference.keys()):
-            raise ValueError(f"{name} and the target differ in which weights they hold: {odd[:5]}.")
-        for path, leaf in leaves.items():
-            own = reference[path]
-            if leaf.shape != own.shape:
-                raise ValueError(
-                    f"{name} has shape {leaf.shape} in {path}, where the target has {own.shape}."
-                )
-            columns[path].append(own if is_key(own) or np.array_equal(leaf, own) else leaf)
-
-    stacked: list[jax.Array | None] = []
+    name, reference = f"The checkpoint of step {step}", by_path(deployed)
+    leaves = by_path(as_weights(checkpoint, name))
+    if odd := sorted(leaves.keys() ^ reference.keys()):
+        raise ValueError(f"{name} and the target differ in which weights they hold: {odd[:5]}.")
     for path, own in reference.items():
-        column = columns.pop(path)
-        stacked.append(None if all(c is own for c in column) else jnp.asarray(np.stack(column)))
-    if not any(leaf is not None and jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in stacked):
-        raise ValueError(f"All the checkpoints are identical. {KEEP_EVERY_EPOCH}")
+        if leaves[path].shape != own.shape:
+            raise ValueError(
+                f"{name} has shape {leaves[path].shape} in {path}, where the target has {own.shape}."
+            )
+    return [
+        None if is_key(own) or np.array_equal(leaves[path], own) else leaves[path]
+        for path, own in reference.items()
+    ]
+
+
+def stack(
+    deployed: PyTree, checkpoints: Iterable[list[Leaf]], compression: str | None = None
+) -> list[Leaf]:
+    """One stacked entry per leaf of `deployed`, or None where no checkpoint differs from it."""
+    targets = jax.tree.leaves(deployed)
+    columns: list[list[Leaf]] = [[] for _ in targets]
+    for leaves in checkpoints:
+        for column, leaf, own in zip(columns, leaves, targets, strict=True):
+            column.append(compress(leaf, own, compression))
+
+    stacked: list[Leaf] = []
+    for own in targets:
+        column = columns.pop(0)
+        if all(leaf is None for leaf in column):
+            stacked.append(None)
+        else:
+            filled = [compress(own, own, compression) if c is None else c for c in column]
+            stacked.append(jax.tree.map(lambda *parts: jnp.asarray(np.stack(parts)), *filled))
     return stacked
+
+
+def require_change(stacked: list[Leaf]) -> None:
+    if not any(jnp.issubdtype(leaf.dtype, jnp.inexact) for leaf in jax.tree.leaves(stacked)):
+        raise ValueError(f"All the checkpoints are identical. {KEEP_EVERY_EPOCH}")

@@ -11,7 +11,9 @@ from trait_jax.models import Apply, NNXApply
 NOT_WEIGHTS = {"step", "epoch", "opt_state", "optimizer", "rng", "key", "metrics", "dynamic_scale"}
 
 
-def find_weights(checkpoint: PyTree, apply: Apply, item: list[str]) -> PyTree:
+def find_weights(
+    checkpoint: PyTree, apply: Apply, item: list[str], base: dict[str, PyTree]
+) -> PyTree:
     """The weights under the keys `item`. Where they are ambiguous, the error lists the choices."""
     if dataclasses.is_dataclass(checkpoint) and hasattr(checkpoint, "opt_state"):
         fields = [
@@ -27,7 +29,7 @@ def find_weights(checkpoint: PyTree, apply: Apply, item: list[str]) -> PyTree:
             chosen = {"params": chosen, "batch_stats": checkpoint["batch_stats"]}
         checkpoint = chosen
     if isinstance(apply, NNXApply):
-        return apply.pick(checkpoint)
+        return apply.pick(checkpoint, base)
     return _without_training_state(checkpoint)
 
 

@@ -1,4 +1,4 @@
-"""Joins the signals into three channels, and the channels into one score."""
+"""Joins the signals into channels, and the channels into one score."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,18 +12,22 @@ from trait_jax.arrays import numpy_rng
 from trait_jax.recipes.fused.families import FAMILIES
 from trait_jax.recipes.fused.one_class import OneClass
 from trait_jax.recipes.fused.rehearsed import FOLDS, fit_rehearsed
+from trait_jax.recipes.fused.swaps import SWAPS
 from trait_jax.recipes.scaling import Scaling
 
-SHARES = {"rehearsed": 0.83, "one-class": 0.05, "history": 0.12}
+SHARES = {"rehearsed": 0.76, "one-class": 0.04, "history": 0.12, "boundary": 0.08}
 """Roughly how the false rejections are divided among the channels."""
 
-_USUAL_WEIGHTS = {"clean": 1.0, "noisy": 0.1, "grainy": 0.03, "compressed": 0.1}
+TABLE_SHARES = SHARES | {"rehearsed": 0.45, "one-class": 0.35}
+"""A table's few benign rows teach the rehearsed channel less, and its cleaner models a whole row."""
+
+_USUAL_WEIGHTS = {"clean": 1.0, "moved": 0.3, "noisy": 0.13, "grainy": 0.04, "compressed": 0.13}
 """The benign inputs and copies that set each signal's units and correlations."""
 
-_HARMLESS_WEIGHTS = {"clean": 1.0, "noisy": 0.04, "grainy": 0.0025, "compressed": 0.3}
+_HARMLESS_WEIGHTS = {"clean": 0.5, "moved": 0.6, "noisy": 0.04, "grainy": 0.002, "compressed": 0.3}
 """Those that probes are told from. Accepting all heavy noise would let one-step attacks through."""
 
-_PROBE_WEIGHTS = {name: family.weight for name, family in FAMILIES.items()}
+PROBE_WEIGHTS = {name: kind.weight for name, kind in (FAMILIES | SWAPS).items()}
 _TRAINING_ROWS = 30_000
 _FEWEST_PROBES = 100
 
@@ -106,6 +110,7 @@ def fuse(
     probes: Mapping[str, Samples],
     wiring: Mapping[str, Sequence[str]],
     key: jax.Array,
+    shares: Mapping[str, float] = SHARES,
 ) -> Fusion:
     """Fit each channel that `wiring` gives signals to. Without probes nothing is rehearsed."""
     rng, clean = numpy_rng(key), benign["clean"]
@@ -134,11 +139,11 @@ def fuse(
             scores = np.asarray(jax.jit(OneClass.__call__)(head, z))
         elif probe_count >= _FEWEST_PROBES:
             harmless = folds(benign, _HARMLESS_WEIGHTS, names)
-            head = networks = fit_rehearsed(harmless, folds(probes, _PROBE_WEIGHTS, names), key)
+            head = networks = fit_rehearsed(harmless, folds(probes, PROBE_WEIGHTS, names), key)
             scores = np.asarray(networks.by_fold(z))[np.arange(len(z)), clean.origin % FOLDS]
         else:
             continue
         channels[channel] = Channel(
-            head, _by_exponential_tail(scores, SHARES[channel]), tuple(names)
+            head, _by_exponential_tail(scores, shares[channel]), tuple(names)
         )
     return Fusion(scalings, channels)

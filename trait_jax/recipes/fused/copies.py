@@ -58,7 +58,23 @@ COPIES: dict[str, Callable[[np.ndarray, Domain, Dice], np.ndarray]] = {
 }
 
 
-def copy(domain: Domain, x: np.ndarray, kind: str, dice: Dice) -> np.ndarray:
-    centre, spread = np.asarray(domain.centre), np.asarray(domain.spread)
-    changed = COPIES[kind]((x - centre) / spread, domain, dice) * spread + centre
-    return np.asarray(domain.snap(changed.astype(np.float32)))
+def copy(domain: Domain, x: np.ndarray, live: np.ndarray, kind: str, dice: Dice) -> np.ndarray:
+    units = COPIES[kind](np.asarray(domain.to_units(x)), domain, dice).astype(np.float32)
+    return np.where(live, domain.snap(units * domain.spread + domain.centre), x)
+
+
+def moved(
+    x: np.ndarray, symmetric: tuple[int, ...], movable: tuple[int, ...], rng: np.random.Generator
+) -> np.ndarray:
+    """Each input mirrored and shifted at random, along the axes where the model does not mind."""
+    for axis in symmetric:
+        flipped = rng.random((len(x), *[1] * (x.ndim - 1))) < 0.5
+        x = np.where(flipped, np.flip(x, axis + 1), x)
+    for axis in movable:
+        n = x.shape[axis + 1]
+        most = min(3, n // 8)
+        places = np.abs(np.arange(n) + rng.integers(-most, most + 1, (len(x), 1)))
+        places = np.minimum(places, 2 * (n - 1) - places)
+        others = [a for a in range(1, x.ndim) if a != axis + 1]
+        x = np.take_along_axis(x, np.expand_dims(places, others), axis + 1)
+    return x

@@ -20,11 +20,13 @@ class Domain:
     """The units and the patches of one continuous array.
 
     Attributes:
-        centre, spread: Per channel; a table's channels are its columns.
+        centre, spread: The origin and the unit, per channel; a table's channels are its columns.
         lower, upper: The range that the benign inputs span, per channel.
         grid: The spacing of their values, such as 1/255, or zero; per channel.
         window: A patch's extent along each axis of an input.
         ordered: The axes along which neighbouring values resemble each other.
+        ragged: Whether the first axis is of variable length. Its padding must then be zero in
+            whatever is cut into patches.
     """
 
     centre: jax.Array
@@ -34,16 +36,28 @@ class Domain:
     grid: jax.Array
     window: tuple[int, ...] = field(metadata={"static": True})
     ordered: tuple[int, ...] = field(metadata={"static": True})
+    ragged: bool = field(metadata={"static": True})
 
     @classmethod
-    def fit(cls, x: np.ndarray) -> "Domain":
-        shape, sample = x.shape[1:], x[:256].astype(np.float32)
+    def fit(cls, x: np.ndarray, real: np.ndarray | None = None) -> "Domain":
+        """`real` is true outside the padding, if the inputs have any: `(batch, length)`."""
+        shape, ragged = x.shape[1:], real is not None
+        sample = x[:256].astype(np.float32)
+        if real is not None:
+            # The real values, end to end, are cut into rows of one length.
+            length = min(shape[0], int(real.sum()) // len(x))
+            x = x[real][: len(x) * length].reshape(len(x), length, *shape[1:])
+            sample = x[:256].astype(np.float32)
         ordered = tuple(
-            axis for axis, n in enumerate(shape) if n >= 8 and _has_neighbours(sample, axis + 1)
+            axis
+            for axis, n in enumerate(sample.shape[1:])
+            if (n >= 8 or (ragged and not axis and n > 1)) and _has_neighbours(sample, axis + 1)
         )
-        window = _window(shape, ordered)
+        window = _window(shape, ordered, ragged)
         # Columns of a table have units of their own, however many there are.
-        pooled = (0, *(axis + 1 for axis in ordered if window[axis] < shape[axis]))
+        pooled = tuple(
+            sorted({0, int(ragged), *(axis + 1 for axis in ordered if window[axis] < shape[axis])})
+        )
         centre, spread = x.mean(pooled, float, keepdims=True), x.std(pooled, float, keepdims=True)
         varies = spread > 1e-6 * np.abs(centre)
         spread = np.where(varies, spread, np.maximum(np.abs(centre), 1))
@@ -51,9 +65,9 @@ class Domain:
         grid = _spacing(sample, pooled).reshape(centre.shape)
         arrays = {"centre": centre, "spread": spread, "lower": lower, "upper": upper, "grid": grid}
         on_device = {name: jnp.asarray(array, jnp.float32) for name, array in arrays.items()}
-        return cls(**on_device, window=window, ordered=ordered)
+        return cls(**on_device, window=window, ordered=ordered, ragged=ragged)
 
-    def to_units(self, x: jax.Array) -> jax.Array:
+    def to_units(self, x: jax.Array | np.ndarray) -> jax.Array:
         return (x - self.centre) / self.spread
 
     @jax.jit
@@ -66,7 +80,12 @@ class Domain:
     def patches(self, x: jax.Array, staggered: bool = True) -> Float[Array, "batch patch value"]:
         """Tilings from the first corner, from the last, and half a patch in if `staggered`."""
         shape, axes = x.shape[1:], range(x.ndim - 1)
-        corners = {(0,) * len(shape), tuple(n % w for n, w in zip(shape, self.window, strict=True))}
+        last = [n % w for n, w in zip(shape, self.window, strict=True)]
+        if self.ragged:
+            # Tilings run on past the end, so no patch depends on how much padding there is.
+            x = jnp.pad(x, [(0, 0), (0, self.window[0] - 1), *[(0, 0)] * (x.ndim - 2)])
+            shape, last[0] = x.shape[1:], 0
+        corners = {(0,) * len(shape), tuple(last)}
         if staggered:
             corners.add(tuple(min(w // 2, n - w) for n, w in zip(shape, self.window, strict=True)))
         tilings = []
@@ -99,7 +118,7 @@ class Domain:
 
 
 def shift(x: jax.Array, axis: int, by: int | jax.Array) -> jax.Array:
-    """Move `x` along an axis, repeating its edge."""
+    """Move `x` along an axis, repeating its edge. `by` may differ from place to place."""
     return jnp.take(x, jnp.arange(x.shape[axis]) - by, axis=axis, mode="clip")
 
 
@@ -124,10 +143,10 @@ def _has_neighbours(x: np.ndarray, axis: int) -> bool:
     )
 
 
-def _window(shape: tuple[int, ...], ordered: tuple[int, ...]) -> tuple[int, ...]:
-    if math.prod(shape) <= _WHOLE_ROW_VALUES:
+def _window(shape: tuple[int, ...], ordered: tuple[int, ...], ragged: bool) -> tuple[int, ...]:
+    if math.prod(shape) <= _WHOLE_ROW_VALUES and not ragged:
         return shape
-    tiled = [a for a, n in enumerate(shape) if a in ordered or n > _MOST_CHANNELS]
+    tiled = [a for a, n in enumerate(shape) if a in ordered or n > _MOST_CHANNELS or a < ragged]
     channels = math.prod(n for a, n in enumerate(shape) if a not in tiled)
     if channels > _WHOLE_ROW_VALUES:
         tiled, channels = list(range(len(shape))), 1

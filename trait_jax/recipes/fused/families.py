@@ -13,6 +13,9 @@ import numpy as np
 from trait_jax.recipes.fused.dice import Dice
 from trait_jax.recipes.fused.domain import Domain
 
+ON_BOUNDARY = 2e-3
+"""A confidence under this share of the typical margin."""
+
 
 class Style(NamedTuple):
     """How to attack each input. Lengths are in the domain's units.
@@ -29,6 +32,8 @@ class Style(NamedTuple):
         noise: For those two.
         support: 1 for the values that may change, 0 for the rest.
         groups: Values with the same number move together.
+        gain: A filter on the step, over the frequencies of the ordered axes.
+        carrier: The step is this pattern, times a strength for each group.
     """
 
     bound: np.ndarray
@@ -42,6 +47,8 @@ class Style(NamedTuple):
     noise: np.ndarray
     support: np.ndarray
     groups: np.ndarray | None
+    gain: np.ndarray | None = None
+    carrier: np.ndarray | None = None
 
 
 def _style(
@@ -89,7 +96,8 @@ def _iterative(dice: Dice, *_: object) -> Style:
 def _minimal(dice: Dice, *_: object) -> Style:
     return _style(
         dice,
-        confidence=dice.margin * dice.sometimes(0.4, dice.scale(1e-5, 2e-3), dice.scale(2e-3, 0.3)),
+        confidence=dice.margin
+        * dice.sometimes(0.15, dice.scale(1e-5, ON_BOUNDARY), dice.scale(ON_BOUNDARY, 0.3)),
         stride=dice.reach * 20,
         power=dice.sometimes(0.6, dice.between(0.5, 2.5)),
         blind=dice.sometimes(0.2, dice.scale(0.3, 4)),
@@ -178,6 +186,59 @@ def _tonal(dice: Dice, units: np.ndarray, domain: Domain) -> Style:
     )
 
 
+def _borrowed(dice: Dice, *_: object) -> Style:
+    bound = dice.reach * dice.scale(3, 20)
+    return _style(
+        dice,
+        bound=bound,
+        stride=bound * dice.scale(0.25, 0.6),
+        confidence=dice.margin * dice.sometimes(0.5, dice.scale(0.1, 3), 1e3),
+        smooth=dice.sometimes(0.4, dice.between(0, 1)),
+    )
+
+
+def _banded(dice: Dice, units: np.ndarray, domain: Domain) -> Style:
+    """Confined to a band of frequencies, which may be wide or as narrow as a single wave."""
+    axes = [axis + 1 for axis in domain.ordered]
+    offset, centre = np.zeros(1), dice.scale(0.04, 0.45)
+    heading = dice.rng.standard_normal((len(axes), len(units)))
+    for axis, share in zip(axes, heading / np.linalg.norm(heading, axis=0), strict=True):
+        along = np.fft.fftfreq(units.shape[axis])
+        along = along.reshape([-1 if a == axis else 1 for a in range(units.ndim)])
+        offset = offset + (along - dice.rows(centre * share)) ** 2
+    bound = dice.reach * dice.scale(5, 35)
+    style = _style(
+        dice,
+        bound=bound,
+        stride=bound * dice.scale(0.5, 1.5),
+        power=dice.between(0.2, 1),
+        blind=dice.sometimes(0.5, dice.scale(0.5, 4)),
+        confidence=dice.margin * dice.sometimes(0.5, dice.scale(0.02, 1), 1e3),
+    )
+    gain = np.exp(-offset / dice.rows(2 * dice.scale(0.015, 0.15) ** 2))
+    return style._replace(gain=gain.astype(np.float32))
+
+
+def _modulated(dice: Dice, units: np.ndarray, domain: Domain) -> Style:
+    """Locally moves or blurs what is there: the input's own slope or curvature, in blocks."""
+    axes = [axis + 1 for axis in domain.ordered]
+    weights = dice.rng.standard_normal((len(axes), len(units)))
+    slope = sum(
+        dice.rows(w) * np.gradient(units, axis=a) for w, a in zip(weights, axes, strict=True)
+    )
+    carrier = np.where(dice.rows(dice.sometimes(0.7, 1)), slope, domain.blur(units) - units)
+    side = dice.scale(1, 5)
+    sizes = [side if a in axes else np.full_like(side, n) for a, n in enumerate(units.shape) if a]
+    style = _style(
+        dice,
+        groups=_blocks(dice, sizes),
+        stride=dice.scale(0.15, 0.6),
+        power=0,
+        confidence=dice.margin * dice.scale(0.05, 2),
+    )
+    return style._replace(carrier=carrier.astype(np.float32))
+
+
 def _loud(dice: Dice, *_: object) -> Style:
     """Mostly noise, and stronger than any that `copies` calls harmless."""
     return _style(
@@ -197,6 +258,7 @@ class Family(NamedTuple):
         weight: How much they count in training. Those that can look benign count less, since
             chasing them would waste the FRR.
         ordered: Whether it needs inputs with an ordered axis.
+        borrowed: Whether it follows the other checkpoints' gradients, as a transfer attack would.
     """
 
     style: Callable[[Dice, np.ndarray, Domain], Style]
@@ -204,6 +266,7 @@ class Family(NamedTuple):
     attempts: float
     weight: float
     ordered: bool = False
+    borrowed: bool = False
 
 
 FAMILIES = {
@@ -215,5 +278,8 @@ FAMILIES = {
     "filtered": Family(_filtered, 4, 0.5, 0.7),
     "blocky": Family(_blocky, 4, 0.6, 1.2, ordered=True),
     "tonal": Family(_tonal, 4, 0.4, 0.5, ordered=True),
+    "borrowed": Family(_borrowed, 5, 0.45, 1.5, borrowed=True),
+    "banded": Family(_banded, 2, 0.7, 1.2, ordered=True),
+    "modulated": Family(_modulated, 3, 0.4, 0.5, ordered=True),
     "loud": Family(_loud, 1, 0.4, 0.4),
 }

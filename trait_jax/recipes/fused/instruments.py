@@ -1,22 +1,26 @@
 """What is fitted on the continuous array of the benign inputs, before any signal is read."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trait_jax.arrays import PyTree, agree, in_batches, take
+from trait_jax.arrays import PyTree, in_batches, per_row, take, with_leaf
 from trait_jax.history import History
+from trait_jax.padding import Padding, continuous_leaf, real_part
 from trait_jax.recipes.fused.cleaner import NOISES, PatchCleaner
 from trait_jax.recipes.fused.domain import Domain, shift
+from trait_jax.recipes.fused.probes import OnLeaf, typical_distance
 from trait_jax.recipes.fused.views import View
+from trait_jax.tasks import Regression
 
 Cleaner = Callable[[jax.Array, jax.Array], jax.Array]
 """`cleaner(x, sigma)` removes noise of that standard deviation from a batch."""
 
 _MOST_PATCHES = 60_000
+_USUAL_REACH = 0.03
 _TOLERATED_SHARE = 0.2
 """Of the outputs' variance: the most that a mirroring or a shift may change them by."""
 
@@ -28,63 +32,43 @@ class Instruments:
 
     Attributes:
         bands: Projects a patch onto its principal axes, from least variance to most.
+        colours: Projects one place's channels onto their three leading principal axes.
         leaf: Which array of an input pytree is the continuous one.
-        symmetric: The axes that the model does not mind being mirrored.
+        symmetric, movable: The axes that the model does not mind being mirrored, and shifted.
     """
 
     domain: Domain
     cleaner: PatchCleaner | None
     bands: jax.Array
+    colours: jax.Array | None
     views: View
     own_cleaner: Cleaner | None = field(metadata={"static": True})
     leaf: int = field(metadata={"static": True})
     symmetric: tuple[int, ...] = field(metadata={"static": True})
+    movable: tuple[int, ...] = field(metadata={"static": True})
 
-    def clean(self, x: jax.Array, level: str) -> jax.Array:
+    def pooled(self) -> "Instruments":
+        return replace(self, cleaner=self.cleaner and self.cleaner.pooled())
+
+    def noise(self, x: jax.Array, units: jax.Array, level: str, fold: jax.Array) -> jax.Array:
+        """What cleaning takes from `x`, in the domain's units."""
+        spread = self.domain.spread
         if self.own_cleaner is not None:
-            return self.own_cleaner(x, NOISES[level] * self.domain.spread)
+            return (x - self.own_cleaner(x, NOISES[level] * spread)) / spread
         assert self.cleaner is not None
-        return self.cleaner(self.domain, x, level)
+        return self.cleaner.noise(self.domain, units, level, fold)
 
 
-def with_leaf(inputs: PyTree, index: int, leaf: jax.Array | np.ndarray) -> PyTree:
-    """`inputs` with one array replaced, in that array's own float type if it has one."""
-    leaves, structure = jax.tree.flatten(inputs)
-    if jnp.issubdtype(leaves[index].dtype, jnp.floating):
-        leaf = leaf.astype(leaves[index].dtype)
-    return jax.tree.unflatten(structure, [*leaves[:index], leaf, *leaves[index + 1 :]])
-
-
-def _continuous_leaf(history: History, benign: PyTree) -> int | None:
-    """The largest array of floats, or of pixels or samples that the model reads as floats."""
-    leaves, few = jax.tree.leaves(benign), take(benign, np.s_[:8])
-
-    def is_continuous(index: int) -> bool:
-        leaf = leaves[index]
-        if jnp.issubdtype(leaf.dtype, jnp.floating):
-            is_mask = len(leaves) > 1 and len(np.unique(leaf[:64])) <= 2
-            return leaf.ndim > 1 and not is_mask
-        if leaf.dtype not in (np.uint8, np.int16) or leaf.ndim < 2:
-            return False
-        try:
-            as_floats = history.target(with_leaf(few, index, leaf[:8].astype(np.float32)))
-        except ValueError:
-            return False
-        return agree(history.target(few), as_floats)
-
-    return max(
-        filter(is_continuous, range(len(leaves))), key=lambda i: leaves[i].size, default=None
-    )
+def by_place(x: jax.Array, ordered: tuple[int, ...]) -> jax.Array:
+    """`(batch, *ordered axes, channel)`: every other axis counts as channels."""
+    moved = jnp.moveaxis(x, [axis + 1 for axis in ordered], range(1, len(ordered) + 1))
+    return moved.reshape(*moved.shape[: len(ordered) + 1], -1)
 
 
 def _tolerated(
-    history: History,
-    benign: PyTree,
-    leaf: int,
-    domain: Domain,
-    change: Callable[[np.ndarray, int], np.ndarray],
-) -> tuple[int, ...]:
-    """The ordered axes along which this change hardly moves the model's outputs."""
+    history: History, benign: PyTree, leaf: int, domain: Domain
+) -> list[tuple[int, ...]]:
+    """The ordered axes along which a mirroring, and a shift, hardly move the model's outputs."""
     few = take(benign, np.s_[:256])
 
     def outputs(x: np.ndarray) -> np.ndarray:
@@ -92,33 +76,68 @@ def _tolerated(
 
     x = jax.tree.leaves(few)[leaf]
     plain = outputs(x)
-    limit = _TOLERATED_SHARE * plain.var(axis=0).mean()
-    return tuple(
-        a for a in domain.ordered if np.square(outputs(change(x, a + 1)) - plain).mean() < limit
-    )
+
+    def is_harmless(changed: np.ndarray) -> bool:
+        return np.square(outputs(changed) - plain).mean() < _TOLERATED_SHARE * plain.var(0).mean()
+
+    return [
+        tuple(a for a in domain.ordered if a >= domain.ragged and is_harmless(np.flip(x, a + 1))),
+        tuple(a for a in domain.ordered if is_harmless(np.asarray(shift(x, a + 1, 1)))),
+    ]
+
+
+def _scaled_to_attacks(domain: Domain, history: History, few: PyTree, leaf: int) -> Domain:
+    """Smaller units, where an attack needs far less of the spread than one on an image does.
+
+    A waveform's spread is that of its loudest parts, and noise on that scale drowns the quiet ones.
+    """
+    task, outputs = history.task, history.target(few)
+    model, x = OnLeaf(history.target, few, leaf), np.asarray(jax.tree.leaves(few)[leaf], np.float32)
+    reach = typical_distance(model, domain, task.goal(outputs, task.labels(outputs), None), x)[0]
+    return replace(domain, spread=domain.spread * min(1, max(0.05, reach / _USUAL_REACH or 1)))
+
+
+def _principal_axes(rows: np.ndarray) -> jax.Array:
+    return jnp.asarray(np.linalg.eigh(rows.T @ rows.astype(float))[1], jnp.float32)
+
+
+@jax.jit
+def _cut(domain: Domain, x: jax.Array, real: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Every patch in the domain's units, and whether it holds anything real."""
+    real = jnp.broadcast_to(per_row(real, x), x.shape)
+    patches = domain.patches(jnp.where(real, domain.to_units(x), 0))
+    return patches, domain.patches(real).any(axis=-1)
 
 
 def fit_instruments(
-    history: History, benign: PyTree, own_cleaner: Cleaner | None, rng: np.random.Generator
-) -> tuple[Instruments | None, PyTree]:
-    """The instruments, or None for discrete inputs; and the benign inputs left to rehearse on."""
-    if (leaf := _continuous_leaf(history, benign)) is None:
-        return None, benign
+    history: History,
+    benign: PyTree,
+    padding: Padding | None,
+    own_cleaner: Cleaner | None,
+    rng: np.random.Generator,
+) -> Instruments | None:
+    """None for discrete inputs."""
+    if (leaf := continuous_leaf(benign, history.target, padding)) is None:
+        return None
     x = np.asarray(jax.tree.leaves(benign)[leaf], np.float32)
-    domain = Domain.fit(x)
-    cut = jax.jit(lambda x: domain.patches(domain.to_units(x)))
-    per_input, values = jax.eval_shape(cut, x[:1]).shape[1:]
-    if len(x) * per_input < values**2 * 8:
-        # A cleaner fitted on so few patches flatters them, so the channels must see others.
-        x, benign = x[: len(x) // 2], take(benign, np.s_[len(x) // 2 :])
-    patches = np.asarray(cut(x[: 32 + 4 * _MOST_PATCHES // per_input])).reshape(-1, values)
-    patches = rng.permutation(patches)[:_MOST_PATCHES]
+    real = real_part(benign, leaf, padding)
+    domain = Domain.fit(x, real)
+    if len(domain.ordered) == 1 and not isinstance(history.task, Regression):
+        domain = _scaled_to_attacks(domain, history, take(benign, np.s_[:64]), leaf)
+    real = np.ones(len(x), bool) if real is None else real
+    per_input, values = jax.eval_shape(domain.patches, x[:1]).shape[1:]
+    enough = min(len(x), 32 + int(4 * _MOST_PATCHES / (per_input * real.mean())))
+    patches, counts = map(np.asarray, _cut(domain, x[:enough], real[:enough]))
+    origin, place = rng.permutation(np.argwhere(counts))[:_MOST_PATCHES].T
+    patches = patches[origin, place]
 
-    cleaner = None if own_cleaner else PatchCleaner.fit(patches)
-    bands = jnp.asarray(np.linalg.eigh(patches.T @ patches.astype(float))[1], jnp.float32)
-    symmetric = _tolerated(history, benign, leaf, domain, np.flip)
-    movable = _tolerated(
-        history, benign, leaf, domain, lambda x, a: np.asarray(shift(jnp.asarray(x), a, 1))
-    )
+    cleaner = None if own_cleaner else PatchCleaner.fit(patches, origin)
+    colours = None
+    if domain.ordered and (domain.window != x.shape[1:] or domain.ragged):
+        places = np.asarray(by_place(domain.to_units(x[:64]), domain.ordered))
+        if places.shape[-1] <= values:
+            colours = _principal_axes(places.reshape(-1, places.shape[-1]))[:, -3:]
+    symmetric, movable = _tolerated(history, benign, leaf, domain)
     views = View.draw(len(history) - 1, domain, symmetric, movable, rng)
-    return Instruments(domain, cleaner, bands, views, own_cleaner, leaf, symmetric), benign
+    fitted = domain, cleaner, _principal_axes(patches), colours, views
+    return Instruments(*fitted, own_cleaner, leaf, symmetric, movable)

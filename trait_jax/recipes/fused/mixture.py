@@ -5,7 +5,9 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Array, Float
+from scipy.optimize import isotonic_regression
 
 from trait_jax.arrays import default_batch_size
 
@@ -90,6 +92,25 @@ def fit_mixtures(
         for _ in range(steps):
             moments = _moments(x, _memberships(x, moments, noises[0]))
     return [_mixture(*moments, noise) for noise in noises]
+
+
+def fit_gaussians(
+    x: np.ndarray, fold: np.ndarray, noises: tuple[float, ...]
+) -> list[list[Mixture]]:
+    """For too few rows: one Gaussian without each fold, and last one on every row.
+
+    A small sample exaggerates how unequal the variances along its principal axes are, so each
+    variance is measured on the rows that were left out.
+    """
+    parts = [fold != index for index in np.unique(fold)]
+    means = [x[rows].mean(axis=0) for rows in (*parts, np.s_[:])]
+    axes = [np.linalg.eigh(np.atleast_2d(np.cov(x[rows].T)))[1] for rows in (*parts, np.s_[:])]
+    held_out = [(x[~rows] - mean) @ a for rows, mean, a in zip(parts, means, axes, strict=False)]
+    variances = isotonic_regression(np.square(np.concatenate(held_out)).mean(axis=0)).x
+    return [
+        [_mixture(jnp.ones(1), mean[None], (a * variances @ a.T)[None], noise) for noise in noises]
+        for mean, a in zip(means, axes, strict=True)
+    ]
 
 
 @jax.jit

@@ -1,65 +1,67 @@
 """The signals, with everything that was fitted for them."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trait_jax.arrays import PyTree, flat, in_batches, take
+from trait_jax.arrays import PyTree, count, flat, in_batches, joined, take
+from trait_jax.compiling import jit
 from trait_jax.history import History
-from trait_jax.recipes.fused.evidence import Evidence, NeedsContinuousInputs
-from trait_jax.recipes.fused.instruments import Instruments
+from trait_jax.recipes.fused.evidence import Evidence, Kit, NotApplicable
+from trait_jax.recipes.fused.forecast import Forecast, Observed
+from trait_jax.recipes.fused.rehearsed import FOLDS
 from trait_jax.recipes.fused.signals import Signal
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Panel:
-    instruments: Instruments | None
-    forecast: jax.Array
+    kit: Kit
     signals: tuple[Signal, ...] = field(metadata={"static": True})
 
     @classmethod
     def fit(
         cls,
         history: History,
-        instruments: Instruments | None,
+        kit: Kit,
         signals: Sequence[Signal],
-        benign: PyTree,
+        samples: Iterable[tuple[PyTree, np.ndarray]],
     ) -> "Panel":
-        """Regress the target's outputs on the checkpoints', and keep the signals that apply."""
-        predictors, outputs = in_batches(
-            lambda x: _regression_rows(history, instruments, x), benign
-        )
-        design = np.asarray(predictors, float).reshape(outputs.size, -1)
-        design = np.column_stack([design, np.ones(len(design))])
-        forecast = jnp.asarray(
-            np.linalg.lstsq(design, np.ravel(outputs), rcond=1e-6)[0], jnp.float32
-        )
+        """Fit the forecast on batches and their benign rows, and keep the signals that apply."""
+        parts = []
+        for inputs, origin in samples:
+            parts.append((in_batches(partial(_observe, history, kit), inputs, origin), origin))
+        kit = replace(kit, forecast=Forecast.fit(*joined(parts)))
+        applicable = []
 
-        def applies(signal: Signal) -> bool:
-            if instruments is None:
-                try:
-                    jax.eval_shape(
-                        cls(None, forecast, (signal,)).read, history, take(benign, np.s_[:2])
-                    )
-                except NeedsContinuousInputs:
-                    return False
-            return True
+        def try_each(history: History, kit: Kit, inputs: PyTree) -> None:
+            evidence = Evidence(history, kit, inputs)
+            for signal in signals:
+                with suppress(NotApplicable):
+                    signal(evidence)
+                    applicable.append(signal)
 
-        return cls(instruments, forecast, tuple(filter(applies, signals)))
+        jax.eval_shape(try_each, history, kit, take(inputs, np.s_[:2]))
+        return cls(kit, tuple(applicable))
 
-    @jax.jit
-    def read(self, history: History, inputs: PyTree) -> tuple[PyTree, dict[str, jax.Array]]:
-        """The target's outputs, and each signal's values as `(batch, column)`."""
-        evidence = Evidence(history, self.instruments, self.forecast, inputs)
-        rows = len(jax.tree.leaves(inputs)[0])
+    @jit
+    def read(
+        self, history: History, inputs: PyTree, origin: jax.Array | None = None
+    ) -> tuple[PyTree, dict[str, jax.Array]]:
+        """The target's outputs, and each signal's values as `(batch, column)`.
+
+        `origin` says which of the fit's benign inputs each of these was made from.
+        """
+        evidence = Evidence(history, self.kit, inputs, None if origin is None else origin % FOLDS)
         values = {}
         for signal in self.signals:
             value = jnp.asarray(signal(evidence), jnp.float32)
-            if value.shape[:1] != (rows,):
+            if value.shape[:1] != (count(inputs),):
                 raise ValueError(
                     f"The signal {signal.__name__} must give a row per input, not {value.shape}."
                 )
@@ -67,9 +69,6 @@ class Panel:
         return evidence.outputs, values
 
 
-@jax.jit
-def _regression_rows(
-    history: History, instruments: Instruments | None, x: PyTree
-) -> tuple[jax.Array, jax.Array]:
-    evidence = Evidence(history, instruments, None, x)
-    return evidence.predictors, history.task.vector(evidence.outputs)
+@jit
+def _observe(history: History, kit: Kit, x: PyTree, origin: jax.Array) -> Observed:
+    return Evidence(history, kit, x, origin % FOLDS).observed

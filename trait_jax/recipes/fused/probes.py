@@ -1,20 +1,37 @@
 """Attacks that the fit makes on its own benign inputs: one rule, under any `Style`."""
 
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trait_jax.arrays import flat, per_row
+from trait_jax.arrays import PyTree, flat, per_row, with_leaf
+from trait_jax.compiling import jit
 from trait_jax.models import Model
 from trait_jax.recipes.fused.dice import Dice
 from trait_jax.recipes.fused.domain import Domain
-from trait_jax.recipes.fused.families import Family, Style
+from trait_jax.recipes.fused.families import ON_BOUNDARY, Family, Style
 from trait_jax.tasks import Goal
 
 _TINY = 1e-20
 
 
-@jax.jit
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class OnLeaf:
+    """A model as a function of the continuous array alone."""
+
+    model: Model
+    inputs: PyTree
+    leaf: int = field(metadata={"static": True})
+
+    def __call__(self, x: jax.Array) -> PyTree:
+        return self.model(with_leaf(self.inputs, self.leaf, x))
+
+
+@jit
 def _slope(model: Model, domain: Domain, goal: Goal, x: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The margin, and its gradient in the domain's units."""
 
@@ -52,16 +69,18 @@ def _step(
         return values / row(jnp.abs(flat(values)).max(axis=1) + _TINY)
 
     def smoothed(values: jax.Array) -> jax.Array:
+        if style.gain is not None:
+            axes = [axis + 1 for axis in domain.ordered]
+            return jnp.fft.ifftn(jnp.fft.fftn(values, axes=axes) * style.gain, axes=axes).real
         return values + row(style.smooth) * (domain.blur(values) - values)
 
     guide = gradient + row(style.blind * flat(gradient).std(axis=1)) * style.noise
     free = jnp.where(guide > 0, point > domain.lower, point < domain.upper)
-    guide = to_unit_peak(
-        _pooled(smoothed(guide * free * style.support), style.groups) * style.support
-    )
+    carrier = style.support if style.carrier is None else style.support * style.carrier
+    guide = to_unit_peak(_pooled(smoothed(guide * free * carrier), style.groups) * style.support)
     size = jnp.abs(guide)
     heading = jnp.sign(guide) * size ** row(style.power) * (size >= row(style.keep) - 1e-6)
-    heading = to_unit_peak(smoothed(heading)) * style.support
+    heading = to_unit_peak(smoothed(heading) * carrier)
 
     # Newton's step towards the wanted confidence; it backs off after an overshoot.
     rate = jnp.maximum(flat(heading * gradient).sum(axis=1), _TINY)
@@ -82,7 +101,8 @@ def _pooled(values: jax.Array, groups: jax.Array | np.ndarray | None) -> jax.Arr
 
 def _confined(domain: Domain, style: Style, x: jax.Array, point: jax.Array) -> jax.Array:
     reach = per_row(jnp.asarray(style.bound), x) * style.support * domain.spread
-    return jnp.clip(jnp.clip(point, x - reach, x + reach), domain.lower, domain.upper)
+    lower, upper = jnp.minimum(domain.lower, x), jnp.maximum(domain.upper, x)
+    return jnp.clip(jnp.clip(point, x - reach, x + reach), lower, upper)
 
 
 @jax.jit
@@ -93,16 +113,29 @@ def _start(domain: Domain, style: Style, x: jax.Array) -> jax.Array:
 
 
 def probe(
-    model: Model, domain: Domain, goal: Goal, x: np.ndarray, family: Family, dice: Dice
+    models: Iterator[Model],
+    domain: Domain,
+    goal: Goal,
+    x: np.ndarray,
+    live: np.ndarray,
+    family: Family,
+    dice: Dice,
 ) -> jax.Array:
-    """One attempt on each input of a batch. Some will not fool the model."""
-    units = (x - np.asarray(domain.centre)) / np.asarray(domain.spread)
-    style, steps = jax.device_put(family.style(dice, units, domain)), family.steps
-    point = _start(domain, style, x)
+    """One attempt on each input of a batch, where `live`. Some will not fool the model."""
+    style = family.style(dice, np.asarray(domain.to_units(x)), domain)
+    style = jax.device_put(style._replace(support=style.support * live))
+    point, axes = _start(domain, style, x), [axis + 1 for axis in domain.ordered]
     # Rounding would undo a probe that aims to sit on the boundary itself.
-    snapped = dice.rows((dice.between(0, 1) < 0.6) & (style.confidence > 2e-3 * dice.margin))
-    for step in range(steps):
-        point = _step(domain, style, x, point, *_slope(model, domain, goal, point))
-        if step >= steps - 2:  # Before the last step too, which can then make up for it.
+    off_boundary = np.asarray(style.confidence) > ON_BOUNDARY * dice.margin
+    snapped = dice.rows((dice.between(0, 1) < 0.6) & off_boundary) & live
+    for step, model in zip(range(family.steps), models, strict=False):
+        if family.borrowed and axes:  # What survives a shift transfers better.
+            by = dice.rng.integers(-2, 3, len(axes))
+            margin, gradient = _slope(model, domain, goal, np.roll(np.asarray(point), by, axes))
+            gradient = np.roll(np.asarray(gradient), -by, axes)
+        else:
+            margin, gradient = _slope(model, domain, goal, point)
+        point = _step(domain, style, x, point, margin, gradient)
+        if step >= family.steps - 2:  # Before the last step too, which can then make up for it.
             point = jnp.where(snapped, domain.snap(point), point)
     return point

@@ -12,69 +12,93 @@ import numpy as np
 
 from trait_jax.arrays import flat
 from trait_jax.recipes.fused.cleaner import NOISES
-from trait_jax.recipes.fused.evidence import Evidence
-from trait_jax.tasks import Classification
+from trait_jax.recipes.fused.evidence import Evidence, NotApplicable, needed
+from trait_jax.recipes.fused.periodogram import periodogram
+from trait_jax.tasks import Classification, Regression
 
 Signal = Callable[[Evidence], jax.Array]
 
 _TINY = 1e-10
 _BANDS = 8
+_LIGHTER = ("fine", "medium", "coarse")
 
 
 def _log(values: jax.Array) -> jax.Array:
     return jnp.log(values + _TINY)
 
 
-def _distance(evidence: Evidence, outputs: jax.Array) -> jax.Array:
-    vector = evidence.history.task.vector
-    return _log(jnp.square(vector(outputs) - vector(evidence.outputs)).sum(axis=1))
+def _mean(values: jax.Array, weights: jax.Array) -> jax.Array:
+    """Over the second axis, without the padding."""
+    return (values * weights).sum(axis=1) / (weights.sum(axis=1) + _TINY)
+
+
+def _whole_patches(evidence: Evidence) -> jax.Array:
+    return evidence.instruments.domain.patches(evidence.real, False).min(axis=-1)
 
 
 def margin(evidence: Evidence) -> jax.Array:
-    """Nearness to the boundary, where minimal attacks stop; and the overconfidence of long ones."""
-    room = evidence.goal.margins(evidence.outputs).min(axis=1)
-    return jnp.stack([-jnp.log(room + 1e-5), evidence.support(evidence.outputs)], axis=1)
+    """Nearness to the boundary, where minimal attacks stop."""
+    if isinstance(evidence.history.task, Regression):
+        raise NotApplicable
+    return -jnp.log(evidence.goal.margins(evidence.outputs).min(axis=1) + 1e-5)
+
+
+def confidence(evidence: Evidence) -> jax.Array:
+    """The overconfidence that long attacks end in; for regression, the outputs' size."""
+    if isinstance(evidence.history.task, Regression):
+        mean = evidence.history.task.vector(evidence.outputs).mean(axis=1)
+        return jnp.stack([mean, -mean], axis=1)
+    return evidence.support(evidence.outputs)
 
 
 def residual(evidence: Evidence) -> jax.Array:
     """How much cleaning removes, and how much of that sits in a few values or one patch."""
-    columns = []
-    for level in NOISES:
+    columns, real, whole = [], flat(evidence.real), _whole_patches(evidence)
+    for level in _LIGHTER:
         removed = evidence.residual(level)
         power = flat(removed) ** 2
-        mean = power.mean(axis=1) + _TINY
+        mean = _mean(power, real) + _TINY
         patches = jnp.square(evidence.instruments.domain.patches(removed, False)).mean(axis=-1)
-        shares = power / mean[:, None]
-        columns += [mean, jnp.square(shares).mean(axis=1), shares.max(axis=1)]
-        columns += [patches.max(axis=1) / mean, patches.min(axis=1) / mean + 1e-3]
+        patches, shares = patches / mean[:, None], power / mean[:, None]
+        columns += [mean, _mean(jnp.square(shares), real), shares.max(axis=1)]
+        columns += [patches.max(axis=1), jnp.where(whole, patches, 1).min(axis=1) + 1e-3]
     return _log(jnp.stack(columns, axis=1))
 
 
-def twin(evidence: Evidence) -> jax.Array:
-    """How far the target's answer falls back once the input is cleaned."""
-    columns = []
-    for outputs, _ in evidence.twins:
-        fall = evidence.support(evidence.outputs) - evidence.support(outputs)
-        columns += [fall, _distance(evidence, outputs)]
-    return jnp.stack(columns, axis=1)
+def _matched(evidence: Evidence, gradient: jax.Array, levels: tuple[str, ...]) -> jax.Array:
+    """Matched filters for a step along the gradient's sign, the gradient, and its peaks."""
+    gradient = flat(gradient)
+    gradient /= jnp.abs(gradient).max(axis=1, keepdims=True) + 1e-30
+    gradient *= jax.lax.rsqrt(_mean(jnp.square(gradient), flat(evidence.real)) + _TINY)[:, None]
+    sums, scores = [], []
+    for step in (jnp.tanh(8 * gradient), gradient, gradient * jnp.abs(gradient)):
+        for level in levels:
+            terms = flat(evidence.residual(level)) * step
+            sums.append(terms.sum(axis=1))
+            scores.append(sums[-1] * jax.lax.rsqrt(jnp.square(terms).sum(axis=1) + _TINY))
+    # With few values a score that is scaled by its own terms saturates, so the sums go with it.
+    is_table = evidence.instruments.colours is None
+    return jnp.stack(scores + sums[: 2 * len(levels) * is_table], axis=1)
 
 
 def alignment(evidence: Evidence) -> jax.Array:
-    """Whether what cleaning removes points along the gradient. Random noise scores near zero.
+    """Whether what cleaning removes points along the gradient. Random noise scores near zero."""
+    return _matched(evidence, evidence.gradient, _LIGHTER)
 
-    These are matched filters for a step along the gradient's sign, the gradient, and its peaks.
-    """
-    columns = []
-    for cleaned in evidence.twins:
-        gradient = flat(cleaned.gradient)
-        gradient /= jnp.abs(gradient).max(axis=1, keepdims=True) + 1e-30
-        gradient *= jax.lax.rsqrt(jnp.square(gradient).mean(axis=1, keepdims=True) + _TINY)
-        for step in (jnp.tanh(8 * gradient), gradient, gradient * jnp.abs(gradient)):
-            for level in NOISES:
-                terms = flat(evidence.residual(level)) * step
-                columns.append(
-                    terms.sum(axis=1) * jax.lax.rsqrt(jnp.square(terms).sum(axis=1) + _TINY)
-                )
+
+def rarity(evidence: Evidence) -> jax.Array:
+    """Whether the answer rests on a few tokens, and on rare ones."""
+    rare, influence = evidence.rarity, evidence.influence
+    pull, against = jax.nn.relu(influence), jax.nn.relu(-influence).sum(axis=1)
+    columns = [
+        _mean(rare, evidence.words),
+        _mean(rare, pull),
+        _mean(rare, pull**2),
+        _log((pull * rare).max(axis=1) + 1e-3),
+        _log((pull * rare).sum(axis=1) + 1e-3),
+        _log(against + 1e-3),
+        _mean(rare[:, 1:] * rare[:, :-1], pull[:, 1:] + pull[:, :-1]),
+    ]
     return jnp.stack(columns, axis=1)
 
 
@@ -93,9 +117,19 @@ def innovation(evidence: Evidence) -> jax.Array:
     return jnp.stack(columns, axis=1)
 
 
+def strangeness(evidence: Evidence) -> jax.Array:
+    """The same for the target's last hidden features."""
+    return evidence.strangeness
+
+
+def transfer(evidence: Evidence) -> jax.Array:
+    """`alignment` with a checkpoint's gradient. An attack that also fools the history follows it."""
+    return _matched(evidence, evidence.checkpoint_gradient, tuple(NOISES))
+
+
 def spectrum(evidence: Evidence) -> jax.Array:
     """The colour of the input and of what cleaning removes. A gradient is not white noise."""
-    tools = evidence.instruments
+    tools, whole = evidence.instruments, _whole_patches(evidence)[..., None]
     values = len(tools.bands)
     bands = min(_BANDS, values)
     pooling = np.eye(bands, dtype=np.float32)[np.arange(values) * bands // values]
@@ -103,13 +137,29 @@ def spectrum(evidence: Evidence) -> jax.Array:
     def power(x: jax.Array) -> jax.Array:
         return jnp.square(tools.domain.patches(x, False) @ tools.bands) @ (pooling / pooling.sum(0))
 
-    columns = [jnp.log(power(tools.domain.to_units(evidence.x)) + 1e-5).mean(axis=1)]
-    for level in NOISES:
-        logs = _log(power(evidence.residual(level)).mean(axis=1))
+    columns = [_mean(jnp.log(power(evidence.units) + 1e-5), whole)]
+    for level in _LIGHTER:
+        logs = _log(_mean(power(evidence.residual(level)), whole))
         columns.append(logs - logs.mean(axis=1, keepdims=True))
     return jnp.concatenate(columns, axis=1)
 
 
-SIGNALS: tuple[Signal, ...] = (margin, residual, twin, alignment)
-HISTORY_SIGNALS: tuple[Signal, ...] = (vote, innovation)
-CONTEXT_SIGNALS: tuple[Signal, ...] = (spectrum,)
+def waves(evidence: Evidence) -> jax.Array:
+    """The power of what cleaning removes in each ring of frequencies, and its peaks."""
+    tools, columns = evidence.instruments, []
+    for level in ("fine", "coarse"):
+        power, rings = periodogram(evidence.residual(level), tools.domain, needed(tools.colours))
+        by_ring = power @ (rings / rings.sum(axis=0)) + 1e-9
+        peaks = power / (by_ring @ rings.T)
+        columns += [
+            flat(by_ring / by_ring.mean(axis=(1, 2), keepdims=True)),
+            jnp.square(peaks).mean(axis=-1) + 1e-3,
+            peaks.max(axis=-1) + 1e-3,
+            power.max(axis=-1) / (power.mean(axis=-1) + 1e-9) + 1e-3,
+        ]
+    return jnp.log(jnp.concatenate(columns, axis=1))
+
+
+SIGNALS: tuple[Signal, ...] = (margin, confidence, residual, alignment, rarity)
+HISTORY_SIGNALS: tuple[Signal, ...] = (vote, innovation, strangeness, transfer)
+CONTEXT_SIGNALS: tuple[Signal, ...] = (spectrum, waves)

@@ -41,6 +41,7 @@ class PaperRecipe:
         embedding: Width of the autoencoder's bottleneck.
         centre: Whether to subtract the benign mean from the SVDD's input.
         nu: Train the soft-boundary SVDD, with this share of benign inputs outside its radius.
+        compression: Of the other checkpoints; see `History.keep`.
     """
 
     imprint: str = "loss"
@@ -57,6 +58,7 @@ class PaperRecipe:
     svdd_widths: tuple[int, ...] = (128, 64)
     svdd_steps: int = 2000
     nu: float | None = None
+    compression: str | None = None
 
     def __post_init__(self) -> None:
         for name, choices in (("imprint", IMPRINTS), ("scale", _COMPRESSIONS)):
@@ -68,8 +70,8 @@ class PaperRecipe:
     def fit(
         self, history: History, benign: PyTree, key: jax.Array
     ) -> tuple[History, "PaperScorer"]:
-        if self.first is not None:
-            history = history.keep(range(min(self.first, len(history) - 1)))
+        kept = None if self.first is None else range(min(self.first, len(history) - 1))
+        history = history.keep(kept, self.compression)
         trajectories = imprint(history, history.outputs(benign), self.imprint, self.reverse)
         encoder_key, svdd_key = jax.random.split(key)
         intensifier = self.fit_intensifier(trajectories, encoder_key)

@@ -1,0 +1,1 @@
+"""The heavy rivals. Each gives candidate scorers, among which `experiments.compare` chooses."""
