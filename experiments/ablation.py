@@ -71,9 +71,9 @@ def ablation(settings: Settings) -> None:
         lines.append([name, *(f"{v.mean():.1f} ({v.min()}-{v.max()})" for v in each), claim])
     counts = {name: len(x) for name, x in outputs.items()}
     text = (
-        f"# Ablations of the paper's recipe\n\n{model}; {len(history)} checkpoints. % rejected at 1% "
-        f"FRR: the mean over {settings.keys} keys, and their range. Each column says how many "
-        "inputs it counts. The claims are for ResNet18 with 104 checkpoints.\n\n"
+        f"# Ablations of the paper's recipe\n\n{model}; {len(history)} checkpoints. % rejected "
+        f"at 1% FRR: the mean over {settings.keys} keys, and their range. A column says how "
+        "many inputs it counts. The claims are for ResNet18 with 104 checkpoints.\n\n"
     ) + table(["variant", *(f"{n} ({c})" for n, c in counts.items()), "paper's claim"], lines)
     results = {"about": provenance(settings), "counts": counts, "each key": trials}
     publish(settings.folder("ablation"), results, text)

@@ -65,8 +65,8 @@ def adaptive(settings: Settings) -> None:
         + " ".join(f"Attacker {n} {has}." for n, has in ATTACKERS.items()),
         f"`evade` runs its joint loss, and for attacker 3 Orthogonal PGD too: {settings.steps} "
         "steps each against the fused recipe, and an eighth as many against the paper's. Attackers "
-        f"1 and 2 never query the defender. They aim at {settings.surrogates} surrogates at once in "
-        f"the rows of {settings.inputs} inputs, and at one elsewhere.",
+        f"1 and 2 never query the defender. Each aims at a surrogate, fitted on other inputs with "
+        f"another key; the rows of {settings.inputs} inputs have {settings.surrogates} of those.",
         records(trials),
         "![Success over eps](curves.png)",
     ]

@@ -49,7 +49,7 @@ class Attacked(NamedTuple):
 
 @dataclass(frozen=True)
 class Attack:
-    """`maker` is `"trait-jax"`, `"art"`, `"foolbox"`, or the experiments' module that has `name`."""
+    """`maker` is `"trait-jax"`, `"art"`, `"foolbox"`, or the module here that has `name`."""
 
     maker: str
     name: str

@@ -65,9 +65,9 @@ def audio(settings: Settings) -> None:
         *_bounded(5e-5, "5e-5", "weak"),
     ]
     remarks = (
-        f"Attacks give 16-bit sound and stay inside each clip. {steps}/32768 is the smallest eps at "
-        "which PGD fools half the tuning clips. The paper claims over 97 for every attack, at 0.5% "
-        "FRR, on AudioMNIST."
+        f"Attacks give 16-bit sound and stay inside each clip. {steps}/32768 is the smallest eps "
+        "at which PGD fools half the tuning clips. The paper claims over 97 for every attack, at "
+        "0.5% FRR, on AudioMNIST."
     )
     details: dict[str, Any] = {"frrs": (0.01, 0.005), "remarks": remarks}
     rivals, name = ("margin", "disagreement", "squeezing"), type(model).__name__

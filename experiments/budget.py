@@ -1,4 +1,4 @@
-"""What a cheaper verdict, and smaller checkpoints, cost in detection: `python -m experiments.budget`."""
+"""What cheaper verdicts and smaller checkpoints cost: `python -m experiments.budget`."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -81,7 +81,8 @@ def budget(settings: Settings) -> None:
     figure.savefig(folder / "budget.png", dpi=90)
     text = (
         f"# Budget and compression\n\n{model}. In %, at 1% FRR. The adaptive attacker aims at one "
-        f"surrogate of the same budget, at 8/255, on {len(clean.y)} inputs.\n\n{records(budgets)}\n\n"
+        f"surrogate of the same budget, at 8/255, on {len(clean.y)} inputs.\n\n"
+        f"{records(budgets)}\n\n"
         "![Detection over the budget](budget.png)\n\nThe default detector with its checkpoints "
         "stored in each way, on 200 inputs a row. The shipped history is in 8 bits to begin with."
         f"\n\n{records(compressions)}"

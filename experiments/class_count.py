@@ -1,4 +1,4 @@
-"""The number of classes, the paper's section 9.3: `python -m experiments.class_count --data PATH`."""
+"""The paper's section 9.3, on classes: `python -m experiments.class_count --data PATH`."""
 
 from dataclasses import dataclass, replace
 from pathlib import Path

@@ -24,7 +24,7 @@ _CLAIMS = {"FGSM 0.2": (96.47, 96.85, 98.23), "BIM 0.2": (95.46, 96.07, 96.17)}
 
 @dataclass(frozen=True, kw_only=True)
 class Settings(Sizes):
-    """Train a Bayesian LSTM for 500 epochs, attack it, and run both recipes and the light rivals."""
+    """Train a Bayesian LSTM for 500 epochs, attack it, run both recipes and the light rivals."""
 
     data: Path
     """A CSV file with a month, the series to forecast, and any further series."""

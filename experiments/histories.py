@@ -56,10 +56,9 @@ def cached_outputs(history: tj.History, x: np.ndarray, cache: Path) -> np.ndarra
 
 def target_only(history: tj.History) -> tj.History:
     """The history with a copy of the target in place of every other checkpoint."""
-    pairs = zip(jax.tree.leaves(history.deployed), history.stack, strict=True)
-    return replace(
-        history, stack=[s if s is None else jnp.broadcast_to(own, s.shape) for own, s in pairs]
-    )
+    shape = (len(history) - 1,)
+    leaves = jax.tree.leaves(history.deployed)
+    return replace(history, stack=[jnp.broadcast_to(own, shape + own.shape) for own in leaves])
 
 
 def write_compact(history: tj.History, splits: Splits, path: Path) -> None:

@@ -1,4 +1,4 @@
-"""Image regression, the paper's section 6.2: `python -m experiments.image_regression --data PATH`."""
+"""The paper's section 6.2: `python -m experiments.image_regression --data PATH`."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,8 +43,8 @@ def image_regression(settings: Settings) -> None:
     ]
     rows.append(Row("DeepFool", "common", own("deepfool", bits=8, steps=50)))
     remarks = (
-        f"Attacks give 8-bit images. Fooled means moved by over {task.tolerance:.3g}, which is 4% of "
-        "the labels' range. The test images are dealt at random to the benign and the reported "
+        f"Attacks give 8-bit images. Fooled means moved by over {task.tolerance:.3g}, which is "
+        "4% of the labels' range. Test images are dealt at random to the benign and the reported "
         "inputs. The paper claims at least 96, on APPA-REAL."
     )
     model_name, rivals = "ResNeXt50" if paper else "cnn of width 12", ("disagreement", "squeezing")

@@ -78,8 +78,8 @@ def report(
         axes.set_title(title)
     figure.savefig(folder / "figure10.png", dpi=90)
     return trials, (
-        f"## The paper's setting\n\n`trajectory_matching` at 8/255 with lambda 1, on {len(clean.y)} "
-        "inputs. The two normalisers are the least and the greatest trajectory distance of plain "
-        "FGSM on the tuning split. The paper takes one step, on ResNet18.\n\n"
+        f"## The paper's setting\n\n`trajectory_matching` at 8/255 with lambda 1, on "
+        f"{len(clean.y)} inputs. The normalisers are the least and greatest trajectory distance of "
+        "plain FGSM on the tuning split. The paper takes one step, on ResNet18.\n\n"
         f"{records(trials)}\n\n![The paper's Figure 10](figure10.png)"
     )

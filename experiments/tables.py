@@ -20,7 +20,7 @@ _COLUMNS, _FACTORS, _ROWS = 60, 12, 8000
 _UNITS = 10.0 ** np.resize(np.arange(-2, 4, dtype=np.float32), _COLUMNS)
 """Each column's standard deviation."""
 
-_GRID = np.resize(np.float32([0.01, 0.1, 0.25, 0.02, 0.5]), _COLUMNS) * _UNITS
+_GRID = np.resize(np.array([0.01, 0.1, 0.25, 0.02, 0.5], np.float32), _COLUMNS) * _UNITS
 
 
 @dataclass(frozen=True)

@@ -91,7 +91,7 @@ def train(
     seed: int,
     on_epoch: Callable[[int, float], None],
 ) -> Path:
-    """Train `model`'s weights, or only its LoRA adapters, afresh or from where `directory` left off.
+    """Train `model`, or only its LoRA adapters, afresh or from where `directory` left off.
 
     A model may bring its own `loss(outputs, y)`, and a `penalty()` on its weights.
     An epoch's randomness depends on the seed and the epoch alone, so a resumed run ends with the
@@ -111,7 +111,7 @@ def train(
         return value, nnx.state(network, nnx.Not(nnx.Any(nnx.Param, nnx.RngState)))
 
     @jit
-    def step(leaves: list[Any], frozen: Any, x: PyTree, y: jax.Array, seeds: jax.Array) -> Any:
+    def step(leaves: list[Any], frozen: Any, x: PyTree, y: Any, seeds: Any) -> Any:
         params, statistics, momentum = jax.tree.unflatten(structure, leaves)
         if schedule.shift or schedule.mirror:
             x = jax.vmap(lambda s, image: _augment(jax.random.key(s), image, schedule))(seeds, x)

@@ -27,7 +27,7 @@ def scores_needed(frr: float) -> int:
     return math.ceil(1 / _exact(frr)) - 1
 
 
-def threshold(scores: Float[Array, " benign"], frr: float) -> Float[Array, ""]:
+def threshold(scores: Float[Array | np.ndarray, " benign"], frr: float) -> Float[Array, ""]:
     """The score of rank `ceil((n + 1) * (1 - frr))`.
 
     A fresh benign input scores strictly above it with probability at most `frr`.

@@ -42,7 +42,8 @@ class Inside(NamedTuple):
 def look_inside(model: Model, x: PyTree, edit: Edit | None = None) -> Inside:
     """Run the model. `edit` changes the embeddings on their way in."""
     program, shapes = jax.make_jaxpr(lambda x: model(x), return_shape=True)(x)
-    rows, layers, lookups = count(x), [], []
+    rows, layers = count(x), []
+    lookups: list[tuple[jax.Array, jax.Array]] = []
     largest = max(map(_table_size, _equations(program.jaxpr)), default=0)
 
     def follow(jaxpr: core.Jaxpr, arguments: Sequence[tuple[Any, bool]]) -> list[tuple[Any, bool]]:

@@ -38,7 +38,7 @@ class Padding:
         (leaves, structure), real = jax.tree.flatten(x), self.real(x)
         for index, fill in zip(self.padded, self.fills, strict=True):
             leaf = leaves[index]
-            leaves[index] = jnp.where(per_row(real, leaf), leaf, jnp.asarray(fill, leaf.dtype))
+            leaves[index] = jnp.where(per_row(real, leaf), leaf, np.asarray(fill, leaf.dtype))
         return jax.tree.unflatten(structure, leaves)
 
     def resized(self, x: PyTree, length: int) -> PyTree:

@@ -131,6 +131,7 @@ def measure(victim: Victim) -> tuple[dict[str, Any], str]:
             first = take(subject.x, np.s_[:256])
             cost: Any = jax.jit(subject.history.apply).lower(subject.history.deployed, first)
             rate = len(subject.history) * cost.cost_analysis()["flops"] / own[256]["outputs"]
+            saved = _saved_size(subject.detector, Path(scratch, name))
             facts.append(
                 {
                     "model": name,
@@ -142,7 +143,7 @@ def measure(victim: Victim) -> tuple[dict[str, Any], str]:
                     "outputs at 256, of the peak": "not counted"
                     if name == "LSTM"
                     else f"{rate / peak:.0%}",
-                    "saved size, of the target's": f"{_saved_size(subject.detector, Path(scratch, name)):.1f}x",
+                    "saved size, of the target's": f"{saved:.1f}x",
                 }
             )
         command_line = {size: _command_line(Path(scratch), x[:size]) for size in (1, 256)}

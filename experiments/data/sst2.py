@@ -30,7 +30,7 @@ def encode(tokenizer: Any, sentences: list[str]) -> dict[str, np.ndarray]:
 def load(folder: Path, tokenizer: Any) -> Splits:
     """The labelled sentences outside `train.tsv` are dealt at random to the other three parts."""
     train, dev, test = (_read(folder / f"{name}.tsv") for name in ("train", "dev", "test"))
-    sentences, labels = (train[i] + dev[i] + test[i] for i in (0, 1))
+    sentences, labels = train[0] + dev[0] + test[0], train[1] + dev[1] + test[1]
     places = np.random.default_rng(0).random(len(labels))
     places[: len(train[1])] = -1
     whole = Part(encode(tokenizer, sentences), np.array(labels, np.int32))

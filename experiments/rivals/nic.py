@@ -38,7 +38,7 @@ class _SVM:
         weights[svm.support_] = svm.dual_coef_[0] / svm.dual_coef_.sum()
         return cls(jnp.asarray(x), jnp.asarray(weights), jnp.asarray(gamma))
 
-    def __call__(self, x: jax.Array) -> jax.Array:
+    def __call__(self, x: jax.Array | np.ndarray) -> jax.Array:
         """Higher is more normal."""
         squares = (
             (x**2).sum(axis=1)[:, None] - 2 * x @ self.vectors.T + (self.vectors**2).sum(axis=1)

@@ -45,7 +45,8 @@ def changes(deployed: PyTree, checkpoint: PyTree, step: int) -> list[Leaf]:
     for path, own in reference.items():
         if leaves[path].shape != own.shape:
             raise ValueError(
-                f"{name} has shape {leaves[path].shape} in {path}, where the target has {own.shape}."
+                f"{name} has shape {leaves[path].shape} in {path}, "
+                f"where the target has {own.shape}."
             )
     return [
         None if is_key(own) or np.array_equal(leaves[path], own) else leaves[path]

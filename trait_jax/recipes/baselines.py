@@ -79,16 +79,16 @@ class SqueezingScorer:
     strength: jax.Array
     leaf: int = field(metadata={"static": True})
 
-    def __call__(self, history: History, inputs: PyTree) -> Reading:
-        task, outputs = history.task, history.target(inputs)
+    def __call__(self, history: History, x: PyTree) -> Reading:
+        task, outputs = history.task, history.target(x)
         lower, span = self.domain.lower, self.domain.upper - self.domain.lower + 1e-30
-        x = (jax.tree.leaves(inputs)[self.leaf] - lower) / span
-        squeezed = {"bit depth": jnp.round(x * self.levels) / self.levels}
+        plain = (jax.tree.leaves(x)[self.leaf] - lower) / span
+        squeezed = {"bit depth": jnp.round(plain * self.levels) / self.levels}
         axes = [axis + 1 for axis in self.domain.ordered]
         if axes:
-            squeezed["median"] = _median(x, axes)
+            squeezed["median"] = _median(plain, axes)
         if len(axes) == 2:
-            squeezed["non-local means"] = _non_local_means(x, axes, self.strength)
+            squeezed["non-local means"] = _non_local_means(plain, axes, self.strength)
 
         def belief(outputs: PyTree) -> jax.Array:
             vector = task.vector(outputs)
@@ -96,7 +96,7 @@ class SqueezingScorer:
 
         gaps = {}
         for name, shares in squeezed.items():
-            theirs = history.target(with_leaf(inputs, self.leaf, lower + shares * span))
+            theirs = history.target(with_leaf(x, self.leaf, lower + shares * span))
             gaps[name] = flat(jnp.abs(belief(theirs) - belief(outputs))).sum(axis=1)
         return Reading(outputs, jnp.stack(list(gaps.values())).max(axis=0), gaps)
 
@@ -116,7 +116,7 @@ def _non_local_means(x: jax.Array, axes: list[int], strength: jax.Array) -> jax.
     """A mean over 13x13 places, weighted by how alike their 3x3 patches are."""
     channels = tuple(axis for axis in range(1, x.ndim) if axis not in axes)
 
-    def add(sums: PyTree, offset: jax.Array) -> tuple[PyTree, None]:
+    def add(sums: PyTree, offset: PyTree) -> tuple[PyTree, None]:
         other = shift(shift(x, axes[0], offset[0]), axes[1], offset[1])
         gap = jnp.square(other - x).mean(axis=channels, keepdims=True)
         for axis in axes:

@@ -26,7 +26,7 @@ class PatchCleaner:
 
     @classmethod
     def fit(cls, patches: np.ndarray, origin: np.ndarray) -> "PatchCleaner":
-        """A fit on few patches flatters them, so there is then one more for each fold, without it."""
+        """A fit on few patches flatters them, so each fold then gets one without it."""
         values, noises = patches.shape[1], tuple(NOISES.values())
         if len(patches) < 8 * values**2:
             fits = fit_gaussians(patches, origin % FOLDS, noises)

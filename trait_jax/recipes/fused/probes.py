@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
 from trait_jax.arrays import PyTree, flat, per_row, with_leaf
 from trait_jax.compiling import jit
@@ -32,7 +33,7 @@ class OnLeaf:
 
 
 @jit
-def _slope(model: Model, domain: Domain, goal: Goal, x: jax.Array) -> tuple[jax.Array, jax.Array]:
+def _slope(model: Model, domain: Domain, goal: Goal, x: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """The margin, and its gradient in the domain's units."""
 
     def total(x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -132,7 +133,7 @@ def probe(
         if family.borrowed and axes:  # What survives a shift transfers better.
             by = dice.rng.integers(-2, 3, len(axes))
             margin, gradient = _slope(model, domain, goal, np.roll(np.asarray(point), by, axes))
-            gradient = np.roll(np.asarray(gradient), -by, axes)
+            gradient = jnp.asarray(np.roll(np.asarray(gradient), -by, axes))
         else:
             margin, gradient = _slope(model, domain, goal, point)
         point = _step(domain, style, x, point, margin, gradient)

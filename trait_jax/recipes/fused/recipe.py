@@ -26,7 +26,7 @@ from trait_jax.recipes.fused.signals import (
 from trait_jax.recipes.fused.vocabulary import fit_vocabulary
 from trait_jax.recipes.protocol import Reading
 
-_GRADIENTS = {alignment: (2, 5), transfer: (1, 7)}
+_GRADIENTS: dict[Signal, tuple[int, int]] = {alignment: (2, 5), transfer: (1, 7)}
 """The signals that cost passes of their own: how many, and the least budget that buys them."""
 
 

@@ -54,4 +54,5 @@ def fit_vocabulary(
     total = within.sum(axis=0)
     shares = np.resize([2.0, 1.0, 0.0, 4.0], len(history) - 1)
     shares = (shares * rng.uniform(0.8, 1.2, len(shares))).astype(np.float32)
-    return Vocabulary(*map(jnp.asarray, (total - within, total == len(ids), shares)), leaf=leaf)  # type: ignore[misc]
+    counts, fixed = jnp.asarray(total - within), jnp.asarray(total == len(ids))
+    return Vocabulary(counts, fixed, jnp.asarray(shares), leaf)
