@@ -1,3 +1,4 @@
+from dataclasses import dataclass
 from functools import partial
 
 import jax
@@ -6,7 +7,8 @@ import numpy as np
 import pytest
 
 from tests.support import cross_entropy, linear, mlp, mlp_params
-from trait_jax import attacks
+from trait_jax import COMPILER_OPTIONS, attacks
+from trait_jax.attacks._loop import _kind
 from trait_jax.tasks import Regression
 
 EPS = 20 / 255
@@ -52,7 +54,8 @@ def test_results_are_in_bounds_and_truly_reported(history, x, y, name, bits):
 def test_an_input_fares_the_same_alone_in_a_batch_and_under_jit(history, x, y, name):
     attack = partial(ATTACKS[name][0], key=jax.random.key(1))
     batch = attack(history.target, x[:20], y[:20])
-    jitted = jax.jit(lambda h, x, y: attack(h.target, x, y))(history, x[:20], y[:20])
+    compiled = jax.jit(lambda h, x, y: attack(h.target, x, y), compiler_options=COMPILER_OPTIONS)
+    jitted = compiled(history, x[:20], y[:20])
     for other in (
         attack(history.target, x[:1], y[:1]),
         attack(history.target, x[:20], y[:20], batch_size=8),
@@ -198,3 +201,26 @@ def test_finished_inputs_stop_costing_time():
 
 def test_an_empty_batch(history, x, y):
     assert attacks.deepfool(history.target, x[:0], y[:0]).inputs.shape == (0, 8, 8, 1)
+
+
+def test_searches_with_like_fields_never_share_a_program():
+    def reaching(value):
+        @jax.tree_util.register_dataclass
+        @dataclass(frozen=True, eq=False)
+        class Reach:
+            steps: int
+
+            def begin(self, problem):
+                return None
+
+            def advance(self, problem, state):
+                return state._replace(best=state.best + value, found=~state.found)
+
+        return Reach(1)
+
+    signatures = [jax.tree.structure(_kind(reaching(value))) for value in (0.1, 0.2)]
+    assert signatures[0] != signatures[1]
+    model, x = linear([[0, 1]], [1, 0]), np.zeros((1, 1), np.float32)
+    for value in (0.1, 0.2):
+        result = attacks.run([reaching(value)], model, x, [0], {}, norm=2)
+        assert float(result.inputs[0, 0]) == pytest.approx(value)

@@ -50,7 +50,7 @@ def test_a_recurring_input_is_not_rejected_for_float_noise():
 def test_copies_of_an_input_stay_on_one_side_of_the_split():
     rng = np.random.default_rng(0)
     rows = np.concatenate([np.repeat(np.arange(1.0, 201), 4), np.zeros(200)])[:, None]
-    to_fit, to_calibrate = calibration.split(rows, rng)
+    to_fit, to_calibrate = calibration.split(rows, rng, len(rows))
     assert sorted([*to_fit, *to_calibrate]) == list(range(1000))
     assert 500 <= len(to_calibrate) < 504
     assert set(rows[to_fit, 0]) & set(rows[to_calibrate, 0]) == {0.0}

@@ -26,8 +26,8 @@ def settings(tmp_path_factory):
     folder = tmp_path_factory.mktemp("experiment")
     x, y = (np.concatenate(arrays) for arrays in zip(*digits(), strict=True))
     rng = np.random.default_rng(0)
-    rows = rng.integers(len(x), size=2400)
-    pixels = np.kron(x[rows], np.ones((1, 4, 4, 3))) * 40 + rng.normal(100, 1, (2400, 32, 32, 3))
+    rows = rng.integers(len(x), size=2560)
+    pixels = np.kron(x[rows], np.ones((1, 4, 4, 3))) * 40 + rng.normal(100, 1, (2560, 32, 32, 3))
     pixels, y = pixels.astype(np.uint8), y[rows]
     np.savez(
         folder / "c.npz",

@@ -188,8 +188,8 @@ def test_the_forecast_reads_a_fitted_row_as_it_would_a_new_one():
     seen = Observed(outputs, outputs, np.zeros((600, 2, 1), np.float32), predictors)
     old, new = take(seen, np.s_[:300]), take(seen, np.s_[300:])
     forecast, nowhere = Forecast.fit(old, np.arange(300)), np.zeros(300, int)
-    fresh = forecast.pooled().errors(new, nowhere)[0].var()
-    assert forecast.errors(old, np.arange(300) % 4)[0].var() == pytest.approx(fresh, rel=0.2)
+    fresh = float(forecast.pooled().errors(new, nowhere)[0].var())
+    assert float(forecast.errors(old, np.arange(300) % 4)[0].var()) == pytest.approx(fresh, rel=0.2)
     assert forecast.pooled().errors(old, nowhere)[0].var() < 0.8 * fresh
 
 

@@ -9,6 +9,7 @@ import soundfile
 from flax import nnx
 from PIL import Image
 
+import trait_jax as tj
 from experiments import forecasting, speech
 from experiments.data import pictures, sound, sst2, temperatures
 from experiments.models import text
@@ -131,13 +132,15 @@ def test_sst2_skips_a_test_file_without_labels(tmp_path):
 
 def test_forecasting_from_a_file_to_its_results(tmp_path, monkeypatch):
     months = np.arange(1200)
-    series = np.sin(months[:, None] * np.pi / 6 + [0, 1]) + RNG.normal(0, 0.1, (1200, 2))
-    lines = [f"{1900 + m // 12}-{m % 12 + 1:02},{a},{b}" for m, (a, b) in enumerate(series)]
-    (tmp_path / "t.csv").write_text("\n".join(["month,here,there", *lines]))
+    series = np.sin(months[:, None] * np.pi / 6 + np.arange(8)) + RNG.normal(0, 0.1, (1200, 8))
+    dates = [f"{1900 + m // 12}-{m % 12 + 1:02}" for m in months]
+    lines = [",".join([date, *map(str, row)]) for date, row in zip(dates, series, strict=True)]
+    (tmp_path / "t.csv").write_text("\n".join(["month,a,b,c,d,e,f,g,h", *lines]))
     ordered = temperatures.load(tmp_path / "t.csv", in_time_order=True)
     np.testing.assert_array_equal(ordered.train.x[1:, -1, :1], ordered.train.y[:-1])
 
     monkeypatch.setitem(RECIPES, "paper", BARE_PAPER)
+    monkeypatch.setitem(RECIPES, "fused", tj.FusedRecipe(budget=2))
     forecasting.forecasting(forecasting.Settings(data=tmp_path / "t.csv", work=tmp_path, inputs=64))
     results = json.loads((tmp_path / "results/forecasting-years/results.json").read_text())
     assert results["attacks"]["FGSM 0.2, one column"]["median_distance"]["L0"] == 3

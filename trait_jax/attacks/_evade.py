@@ -55,6 +55,7 @@ class _EvadeByDescent:
     method: int
     restart: int
     stop_at: float
+    fewest = 16
 
     def begin(self, problem: Problem) -> _Descender:
         zero, one = jnp.zeros_like(problem.x), jnp.ones(len(problem.x))
@@ -103,6 +104,7 @@ class _EvadeBySearch:
 
     steps: int
     stop_at: float
+    fewest = 16
 
     def begin(self, problem: Problem) -> jax.Array:
         return jnp.full(len(problem.x), jnp.inf, float)

@@ -5,22 +5,28 @@ import jax.numpy as jnp
 import numpy as np
 from tqdm import tqdm
 
-from trait_jax.arrays import select, take
+from trait_jax.arrays import PyTree, select, take
 from trait_jax.attacks._problem import Problem, Search, State
 from trait_jax.compiling import jit
 
 _SHRINK = 4
-"""A batch shrinks by this factor at a time, since every size is compiled anew."""
+"""A batch shrinks by this factor at a time, since every size is compiled anew. A search may
+name the `fewest` inputs that are worth a compilation."""
+
+
+def _kind(search: Search) -> PyTree:
+    """JAX can mistake two dataclasses with like fields for one, and reuse the other's program."""
+    return jax.tree_util.Partial(type(search))
 
 
 @jax.jit
-def _begin(search: Search, problem: Problem) -> State:
+def _begin(_: PyTree, search: Search, problem: Problem) -> State:
     no = jnp.zeros(len(problem.x), bool)
     return State(problem.rows.start, no, no, no.astype(jnp.int32), search.begin(problem))
 
 
 @jit
-def _advance(search: Search, problem: Problem, state: State) -> State:
+def _advance(_: PyTree, search: Search, problem: Problem, state: State) -> State:
     new = search.advance(problem, state)
     step = state.step + 1
     return select(
@@ -34,8 +40,8 @@ def solve_traced(
     """Under the caller's `jit` the batch cannot shrink, so it runs until all of it is done."""
     state = jax.lax.while_loop(
         lambda state: ~state.done.all(),
-        lambda state: _advance(search, problem, state),
-        _begin(search, problem)._replace(done=~wanted),
+        lambda state: _advance(_kind(search), search, problem, state),
+        _begin(_kind(search), search, problem)._replace(done=~wanted),
     )
     return state.best, state.found
 
@@ -52,27 +58,29 @@ def solve(
     waiting = np.flatnonzero(wanted)
     running, carried = waiting[:0], None
     size = min(batch_size, len(wanted))
+    fewest = getattr(search, "fewest", 1)
     name = type(search).__name__.lstrip("_")
     with tqdm(desc=name, total=len(waiting), delay=3, mininterval=1, disable=not progress) as bar:
         while len(running) or len(waiting):
             kept = len(running)
             running = np.concatenate([running, waiting[: size - kept]])
             waiting = waiting[size - kept :]
-            while size // _SHRINK >= len(running):
+            while size // _SHRINK >= max(fewest, len(running)):
                 size //= _SHRINK
             part = jax.device_put(problem.take(np.resize(running, size)))
-            state = jax.tree.map(np.array, _begin(search, part))
+            state = jax.tree.map(np.array, _begin(_kind(search), search, part))
             if kept:
                 for new, old in zip(jax.tree.leaves(state), jax.tree.leaves(carried), strict=True):
                     new[:kept] = old
             state.done[len(running) :] = True
 
-            pause_at = size - max(1, size // 8) if len(waiting) else size // _SHRINK
+            smaller = size // _SHRINK if size // _SHRINK >= fewest else 0
+            pause_at = size - max(1, size // 8) if len(waiting) else smaller
             state = jax.device_put(state)
             while (active := ~np.asarray(state.done)).sum() > pause_at:
                 ahead = np.sum(1 - np.asarray(state.step)[active] / search.steps)
                 bar.update(int(bar.total - len(waiting) - ahead) - bar.n)
-                state = _advance(search, part, state)
+                state = _advance(_kind(search), search, part, state)
 
             state = take(jax.tree.map(np.asarray, state), np.s_[: len(running)])
             best[running], found[running] = state.best, state.found

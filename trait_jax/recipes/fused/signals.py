@@ -14,7 +14,7 @@ from trait_jax.arrays import flat
 from trait_jax.recipes.fused.cleaner import NOISES
 from trait_jax.recipes.fused.evidence import Evidence, NotApplicable, needed
 from trait_jax.recipes.fused.periodogram import periodogram
-from trait_jax.tasks import CTC, Classification, Regression
+from trait_jax.tasks import Classification, Regression
 
 Signal = Callable[[Evidence], jax.Array]
 
@@ -114,11 +114,6 @@ def innovation(evidence: Evidence) -> jax.Array:
     if isinstance(task, Classification):
         answer = task.labels(evidence.outputs)[:, None]
         columns += [jnp.take_along_axis(surplus, answer, axis=1)[:, 0], -surplus.min(axis=1)]
-    if isinstance(task, CTC):  # An attack on a few frames is lost in the mean over all of them.
-        own, real = task.frames(evidence.outputs)
-        theirs = jax.vmap(lambda outputs: task.frames(outputs)[0], 1)(evidence.checkpoint_outputs)
-        for gaps in (theirs - own).var(axis=-1) * real:
-            columns += [_log(_mean(gaps, real)), _log(gaps.max(axis=1))]
     return jnp.stack(columns, axis=1)
 
 
