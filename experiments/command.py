@@ -49,7 +49,7 @@ def provenance(settings: Common) -> dict[str, Any]:
     on_cpu = f"{os.cpu_count()} {platform.machine()} CPU cores"
     module = getattr(sys.modules["__main__"].__spec__, "name", "?")
     return {
-        "command": shlex.join(["python", "-m", module, *sys.argv[1:]]),
+        "command": shlex.join(["python", "-m", module.removesuffix(".__main__"), *sys.argv[1:]]),
         "seed": settings.seed,
         "hardware": on_cpu if device.platform == "cpu" else device.device_kind,
         "versions": {name: version(name) for name in ("trait-jax", "jax", "flax")},

@@ -220,7 +220,7 @@ def test_searches_with_like_fields_never_share_a_program():
 
     signatures = [jax.tree.structure(_kind(reaching(value))) for value in (0.1, 0.2)]
     assert signatures[0] != signatures[1]
-    model, x = linear([[0, 1]], [1, 0]), np.zeros((1, 1), np.float32)
+    model, x = linear([[0, 1]], [2, 0]), np.zeros((1, 1), np.float32)
     for value in (0.1, 0.2):
         result = attacks.run([reaching(value)], model, x, [0], {}, norm=2)
         assert float(result.inputs[0, 0]) == pytest.approx(value)

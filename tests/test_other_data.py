@@ -143,6 +143,8 @@ def test_forecasting_from_a_file_to_its_results(tmp_path, monkeypatch):
     monkeypatch.setitem(RECIPES, "fused", tj.FusedRecipe(budget=2))
     forecasting.forecasting(forecasting.Settings(data=tmp_path / "t.csv", work=tmp_path, inputs=64))
     results = json.loads((tmp_path / "results/forecasting-years/results.json").read_text())
-    assert results["attacks"]["FGSM 0.2, one column"]["median_distance"]["L0"] == 3
+    whole, part = (results["attacks"][f"FGSM 0.2{note}"] for note in ("", ", one column"))
+    assert whole["median_distance"]["L-inf"] == 0.2
+    assert part["success"]["count"] < whole["success"]["count"]
     caught = results["rejected"]["fused"]["BIM 0.2"][0]
     assert results["about"]["checkpoints"] == 25 and caught["count"] > 0.7 * caught["total"] > 30

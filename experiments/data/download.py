@@ -34,8 +34,6 @@ def _answers(url: str) -> bool:
 
 def download(source: Source, directory: Path) -> Path:
     """The file, from `directory` if an earlier run fetched it."""
-    import tensorflow_datasets as tfds
-
     name = source.url.rsplit("/", 1)[-1]
     path = directory / name
     if path.exists():
@@ -43,6 +41,8 @@ def download(source: Source, directory: Path) -> Path:
     advice = f"Fetch {source.url} some other way, and pass it with --data PATH."
     if not _answers(source.url):
         raise ValueError(f"Cannot reach the data set's server. {advice}")
+    import tensorflow_datasets as tfds  # Slow to import.
+
     info = tfds.download.checksums.UrlInfo(tfds.core.utils.Size(source.size), source.sha256, name)
     manager = tfds.download.DownloadManager(
         download_dir=directory / "tfds", url_infos={source.url: info}
