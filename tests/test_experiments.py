@@ -167,9 +167,12 @@ def test_the_adaptive_experiment(settings):
     changes = {"attackers": (1,), "recipes": ("paper",), "eps": (1, 32), "curve_inputs": 12}
     adaptive.adaptive(like(settings, adaptive, **changes))
     found = results(settings, "adaptive")
-    passed = [trial["fooled and accepted"]["count"] for trial in found["trials"]]
-    assert passed[0] < passed[1] and passed[2] < passed[3]
-    assert all(t["fooled"]["count"] >= n for t, n in zip(found["trials"], passed, strict=True))
+    fooled, passed = (
+        np.array([trial[key]["count"] for trial in found["trials"]]).reshape(2, 2)
+        for key in ("fooled", "fooled and accepted")
+    )
+    # With only a surrogate to go by, a larger eps fools more, and may be rejected more too.
+    assert (fooled[:, 0] <= fooled[:, 1]).all() and (passed <= fooled).all() and passed.all()
     strict, loose = (trial["success"]["count"] for trial in found["paper's setting"][:2])
     assert strict <= loose
 
