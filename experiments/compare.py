@@ -52,7 +52,7 @@ class _Ready:
 
     scorer: Scorer
 
-    def fit(self, history: tj.History, benign: Any, key: jax.Array) -> tuple[tj.History, Scorer]:
+    def fit(self, history: tj.History, *_: Any) -> tuple[tj.History, Scorer]:
         return history, self.scorer
 
 
@@ -87,7 +87,7 @@ def compare(settings: Settings) -> None:
 
     def light(recipes: Iterable[Any]) -> Iterator[tuple[str, Scorer]]:
         key = jax.random.key(settings.seed)
-        return ((repr(recipe), recipe.fit(history, tuning[0], key)[1]) for recipe in recipes)
+        return ((repr(recipe), recipe.fit(history, tuning[0], key, None)[1]) for recipe in recipes)
 
     rivals: dict[str, Iterable[tuple[str, Any]]] = {
         "NIC": nic.candidates(history, splits.train),

@@ -47,7 +47,7 @@ def _trial(
     key = jax.random.key(seed + 1)
     to_fit, to_calibrate = calibration.split(benign, np.random.default_rng(seed), len(benign))
     recipe = tj.FusedRecipe()
-    kept, panel, harmless, probes = recipe.rehearse(history, benign[to_fit], key)
+    kept, panel, harmless, probes = recipe.rehearse(history, benign[to_fit], key, None)
     everything = np.concatenate([benign[to_calibrate], inputs])
     values = in_batches(lambda x: panel.read(kept, x)[1], everything)
 

@@ -128,7 +128,7 @@ def test_a_key_repeats_a_fit_and_none_does_not(history, benign, paper, x):
 class Brightness:
     """A recipe of a user's own, which remembers what it was shown."""
 
-    def fit(self, history, benign, key):
+    def fit(self, history, benign, key, padding):
         self.seen = benign
         return history, self
 

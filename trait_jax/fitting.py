@@ -104,7 +104,7 @@ def fit(
         if len(to_fit) < _FEWEST_TO_FIT:
             raise ValueError(f"The model gets only {len(to_fit)} labels right: too few to fit on.")
     sample = rows(rng.permutation(to_fit))
-    history, scorer = chosen.fit(history, sample, fit_key)
+    history, scorer = chosen.fit(history, sample, fit_key, padding)
 
     # Calibrating through the detector itself compiles the very program that gives verdicts.
     blank, zero = jnp.zeros(len(to_calibrate)), jnp.zeros(())

@@ -9,7 +9,7 @@ import numpy as np
 
 from trait_jax.arrays import PyTree, flat, take, with_leaf
 from trait_jax.history import History
-from trait_jax.padding import continuous_leaf, find_padding, real_part
+from trait_jax.padding import Padding, continuous_leaf, real_part
 from trait_jax.recipes.fused.domain import Domain, shift
 from trait_jax.recipes.protocol import Reading
 from trait_jax.tasks import Classification, Regression
@@ -28,7 +28,9 @@ class MarginScorer:
 class MarginRecipe:
     """Rejects the inputs that lie nearest to the target's decision boundary."""
 
-    def fit(self, history: History, benign: PyTree, key: jax.Array) -> tuple[History, MarginScorer]:
+    def fit(
+        self, history: History, benign: PyTree, key: jax.Array, padding: Padding | None
+    ) -> tuple[History, MarginScorer]:
         if isinstance(history.task, Regression):
             raise ValueError("A regression has no decision boundary, and so no margin.")
         return history.keep([0]), MarginScorer()
@@ -65,7 +67,7 @@ class DisagreementRecipe:
     power: float = 2.0
 
     def fit(
-        self, history: History, benign: PyTree, key: jax.Array
+        self, history: History, benign: PyTree, key: jax.Array, padding: Padding | None
     ) -> tuple[History, DisagreementScorer]:
         places = jnp.arange(1, len(history) + 1) / len(history)
         return history.keep(), DisagreementScorer(places**self.power)
@@ -144,9 +146,8 @@ class SqueezingRecipe:
     strength: float = 2 / 255
 
     def fit(
-        self, history: History, benign: PyTree, key: jax.Array
+        self, history: History, benign: PyTree, key: jax.Array, padding: Padding | None
     ) -> tuple[History, SqueezingScorer]:
-        padding = find_padding(benign, history.target)
         if (leaf := continuous_leaf(benign, history.target, padding)) is None:
             raise ValueError("Feature Squeezing needs continuous inputs.")
         real = real_part(benign, leaf, padding)

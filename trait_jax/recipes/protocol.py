@@ -7,6 +7,7 @@ from jaxtyping import Array, Float
 
 from trait_jax.arrays import PyTree
 from trait_jax.history import History
+from trait_jax.padding import Padding
 
 
 class Reading(NamedTuple):
@@ -25,5 +26,10 @@ class Scorer(Protocol):
 
 @runtime_checkable
 class Recipe(Protocol):
-    def fit(self, history: History, benign: PyTree, key: jax.Array) -> tuple[History, Scorer]:
-        """The checkpoints worth keeping, and the scorer that reads them."""
+    def fit(
+        self, history: History, benign: PyTree, key: jax.Array, padding: Padding | None
+    ) -> tuple[History, Scorer]:
+        """The checkpoints worth keeping, and the scorer that reads them.
+
+        `padding` is None unless the inputs are of variable length.
+        """

@@ -7,12 +7,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from trait_jax.arrays import PyTree, in_batches, per_row, take, with_leaf
+from trait_jax.arrays import PyTree, per_row, take
 from trait_jax.history import History
 from trait_jax.padding import Padding, continuous_leaf, real_part
 from trait_jax.recipes.fused.cleaner import NOISES, PatchCleaner
-from trait_jax.recipes.fused.domain import Domain, shift
+from trait_jax.recipes.fused.domain import Domain
 from trait_jax.recipes.fused.probes import OnLeaf, typical_distance
+from trait_jax.recipes.fused.tolerance import Tolerance
 from trait_jax.recipes.fused.views import View
 from trait_jax.tasks import Regression
 
@@ -21,8 +22,6 @@ Cleaner = Callable[[jax.Array, jax.Array], jax.Array]
 
 _MOST_PATCHES = 60_000
 _USUAL_REACH = 0.03
-_TOLERATED_SHARE = 0.2
-"""Of the outputs' variance: the most that a mirroring or a shift may change them by."""
 
 
 @jax.tree_util.register_dataclass
@@ -47,6 +46,16 @@ class Instruments:
     symmetric: tuple[int, ...] = field(metadata={"static": True})
     movable: tuple[int, ...] = field(metadata={"static": True})
 
+    @property
+    def is_table(self) -> bool:
+        """Whether an input is too small, or too unordered, to have places and frequencies."""
+        return self.colours is None
+
+    @property
+    def is_waveform(self) -> bool:
+        """Whether it is a sequence so long that the views shift it by many places."""
+        return self.views.gain is not None
+
     def pooled(self) -> "Instruments":
         return replace(self, cleaner=self.cleaner and self.cleaner.pooled())
 
@@ -63,27 +72,6 @@ def by_place(x: jax.Array, ordered: tuple[int, ...]) -> jax.Array:
     """`(batch, *ordered axes, channel)`: every other axis counts as channels."""
     moved = jnp.moveaxis(x, [axis + 1 for axis in ordered], range(1, len(ordered) + 1))
     return moved.reshape(*moved.shape[: len(ordered) + 1], -1)
-
-
-def _tolerated(
-    history: History, benign: PyTree, leaf: int, domain: Domain
-) -> list[tuple[int, ...]]:
-    """The ordered axes along which a mirroring, and a shift, hardly move the model's outputs."""
-    few = take(benign, np.s_[:256])
-
-    def outputs(x: np.ndarray) -> np.ndarray:
-        return np.asarray(history.task.vector(in_batches(history.target, with_leaf(few, leaf, x))))
-
-    x = jax.tree.leaves(few)[leaf]
-    plain = outputs(x)
-
-    def is_harmless(changed: np.ndarray) -> bool:
-        return np.square(outputs(changed) - plain).mean() < _TOLERATED_SHARE * plain.var(0).mean()
-
-    return [
-        tuple(a for a in domain.ordered if a >= domain.ragged and is_harmless(np.flip(x, a + 1))),
-        tuple(a for a in domain.ordered if is_harmless(np.asarray(shift(x, a + 1, 1)))),
-    ]
 
 
 def _scaled_to_attacks(domain: Domain, history: History, few: PyTree, leaf: int) -> Domain:
@@ -113,6 +101,7 @@ def fit_instruments(
     history: History,
     benign: PyTree,
     padding: Padding | None,
+    checkpoints: int,
     own_cleaner: Cleaner | None,
     rng: np.random.Generator,
 ) -> Instruments | None:
@@ -137,7 +126,9 @@ def fit_instruments(
         places = np.asarray(by_place(domain.to_units(x[:64]), domain.ordered))
         if places.shape[-1] <= values:
             colours = _principal_axes(places.reshape(-1, places.shape[-1]))[:, -3:]
-    symmetric, movable = _tolerated(history, benign, leaf, domain)
-    views = View.draw(len(history) - 1, domain, symmetric, movable, rng)
+    tolerance = Tolerance(history, benign, leaf, domain)
+    symmetric, movable = tolerance.symmetric(), tolerance.movable()
+    long_shifts = tolerance.long_shifts(checkpoints, rng)
+    views = View.draw(checkpoints, domain, symmetric, movable, long_shifts, rng)
     fitted = domain, cleaner, _principal_axes(patches), colours, views
     return Instruments(*fitted, own_cleaner, leaf, symmetric, movable)

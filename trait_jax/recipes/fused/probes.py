@@ -33,7 +33,7 @@ class OnLeaf:
 
 
 @jit
-def _slope(model: Model, domain: Domain, goal: Goal, x: ArrayLike) -> tuple[jax.Array, jax.Array]:
+def slope(model: Model, domain: Domain, goal: Goal, x: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """The margin, and its gradient in the domain's units."""
 
     def total(x: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -48,7 +48,7 @@ def typical_distance(
     model: Model, domain: Domain, goal: Goal, x: np.ndarray
 ) -> tuple[float, float]:
     """The median linearised L-inf distance to the goal, or 0 with no gradient; and the margin."""
-    margin, gradient = map(np.asarray, _slope(model, domain, goal, x))
+    margin, gradient = map(np.asarray, slope(model, domain, goal, x))
     steepness = np.abs(gradient).reshape(len(x), -1).sum(axis=1)
     distances = margin[steepness > 0] / steepness[steepness > 0]
     return float(np.median(distances)) if len(distances) else 0.0, float(np.median(margin))
@@ -132,10 +132,10 @@ def probe(
     for step, model in zip(range(family.steps), models, strict=False):
         if family.borrowed and axes:  # What survives a shift transfers better.
             by = dice.rng.integers(-2, 3, len(axes))
-            margin, gradient = _slope(model, domain, goal, np.roll(np.asarray(point), by, axes))
+            margin, gradient = slope(model, domain, goal, np.roll(np.asarray(point), by, axes))
             gradient = jnp.asarray(np.roll(np.asarray(gradient), -by, axes))
         else:
-            margin, gradient = _slope(model, domain, goal, point)
+            margin, gradient = slope(model, domain, goal, point)
         point = _step(domain, style, x, point, margin, gradient)
         if step >= family.steps - 2:  # Before the last step too, which can then make up for it.
             point = jnp.where(snapped, domain.snap(point), point)

@@ -7,11 +7,12 @@ import jax
 
 from trait_jax.arrays import PyTree, numpy_rng
 from trait_jax.history import History
-from trait_jax.padding import find_padding
+from trait_jax.padding import Padding
 from trait_jax.recipes.fused.channels import SHARES, TABLE_SHARES, Fusion, fuse
-from trait_jax.recipes.fused.choice import choose
+from trait_jax.recipes.fused.choice import FAR, NEAR, USEFUL, choose
 from trait_jax.recipes.fused.evidence import Kit
 from trait_jax.recipes.fused.instruments import Cleaner, fit_instruments
+from trait_jax.recipes.fused.lexicon import fit_lexicon
 from trait_jax.recipes.fused.panel import Panel
 from trait_jax.recipes.fused.rehearsal import Rehearsal, rehearse
 from trait_jax.recipes.fused.signals import (
@@ -21,13 +22,16 @@ from trait_jax.recipes.fused.signals import (
     Signal,
     alignment,
     margin,
+    rarity,
     transfer,
 )
-from trait_jax.recipes.fused.vocabulary import fit_vocabulary
 from trait_jax.recipes.protocol import Reading
 
-_GRADIENTS: dict[Signal, tuple[int, int]] = {alignment: (2, 5), transfer: (1, 7)}
-"""The signals that cost passes of their own: how many, and the least budget that buys them."""
+_GRADIENTS: dict[tuple[Signal, ...], tuple[int, int]] = {
+    (alignment, rarity): (2, 5),
+    (transfer,): (1, 7),
+}
+"""The signals that share a gradient: its cost in passes, and the least budget that buys it."""
 
 
 @jax.tree_util.register_dataclass
@@ -77,31 +81,34 @@ class FusedRecipe:
     def _all_signals(self) -> tuple[Signal, ...]:
         return (*self.signals, *self.history_signals, *self.context_signals)
 
-    def fit(self, history: History, benign: PyTree, key: jax.Array) -> tuple[History, FusedScorer]:
+    def fit(
+        self, history: History, benign: PyTree, key: jax.Array, padding: Padding | None
+    ) -> tuple[History, FusedScorer]:
         rehearsal_key, fusion_key = jax.random.split(key)
-        history, panel, harmless, probes = self.rehearse(history, benign, rehearsal_key)
+        history, panel, harmless, probes = self.rehearse(history, benign, rehearsal_key, padding)
         tools = panel.kit.instruments
-        shares = TABLE_SHARES if tools is not None and tools.colours is None else SHARES
+        shares = TABLE_SHARES if tools is not None and tools.is_table else SHARES
         fusion = fuse(harmless, probes, self.wiring(panel), fusion_key, shares)
         return history, FusedScorer(panel, fusion)
 
-    def rehearse(self, history: History, benign: PyTree, key: jax.Array) -> Rehearsal:
+    def rehearse(
+        self, history: History, benign: PyTree, key: jax.Array, padding: Padding | None
+    ) -> Rehearsal:
         """The costly part of `fit`. Many sets of channels can be fused from one rehearsal."""
         rng = numpy_rng(key)
+        signals, spare = list(self._all_signals), self.budget - 1
         # A gradient is bought once the budget has room for enough checkpoints beside it.
-        bought = {s: cost for s, (cost, least) in _GRADIENTS.items() if self.budget >= least}
-        signals = [s for s in self._all_signals if s in bought or s not in _GRADIENTS]
-        spare = self.budget - 1 - sum(bought.get(signal, 0) for signal in signals)
-        kept = choose(history, benign, int(min(spare, len(history))), rng)
-        history, padding = (
-            history.keep(kept, self.compression),
-            find_padding(benign, history.target),
-        )
-        instruments = fit_instruments(history, benign, padding, self.cleaner, rng)
-        vocabulary = None
-        if instruments is None and alignment in bought:
-            vocabulary = fit_vocabulary(history, benign, padding, rng)
-        return rehearse(history, Kit(instruments, vocabulary, None, padding), signals, benign, rng)
+        for readers, (cost, least) in _GRADIENTS.items():
+            if self.budget < least:
+                signals = [signal for signal in signals if signal not in readers]
+            spare -= cost * any(signal in readers for signal in signals)
+        others, start = int(min(spare, len(history) - 1)), rng.uniform(0.1, 0.6)
+        instruments = fit_instruments(history, benign, padding, others, self.cleaner, rng)
+        lexicon, band = None, NEAR if instruments and instruments.is_waveform else USEFUL
+        if instruments is None and (lexicon := fit_lexicon(history, benign, padding, others, rng)):
+            band = FAR
+        history = history.keep(choose(history, benign, others, band, start), self.compression)
+        return rehearse(history, Kit(instruments, lexicon, None, padding), signals, benign, rng)
 
     def wiring(self, panel: Panel) -> dict[str, list[str]]:
         """The names of the signals that each channel reads."""

@@ -77,8 +77,7 @@ def _matched(evidence: Evidence, gradient: jax.Array, levels: tuple[str, ...]) -
             sums.append(terms.sum(axis=1))
             scores.append(sums[-1] * jax.lax.rsqrt(jnp.square(terms).sum(axis=1) + _TINY))
     # With few values a score that is scaled by its own terms saturates, so the sums go with it.
-    is_table = evidence.instruments.colours is None
-    return jnp.stack(scores + sums[: 2 * len(levels) * is_table], axis=1)
+    return jnp.stack(scores + sums[: 2 * len(levels) * evidence.instruments.is_table], axis=1)
 
 
 def alignment(evidence: Evidence) -> jax.Array:
@@ -87,17 +86,23 @@ def alignment(evidence: Evidence) -> jax.Array:
 
 
 def rarity(evidence: Evidence) -> jax.Array:
-    """Whether the answer rests on a few tokens, and on rare ones."""
+    """Whether the answer rests on rare tokens, and whether those come in runs."""
     rare, influence = evidence.rarity, evidence.influence
     pull, against = jax.nn.relu(influence), jax.nn.relu(-influence).sum(axis=1)
+    pairs = rare * jnp.pad(rare[:, 1:], ((0, 0), (0, 1)))
+    triples = rare * jnp.pad(pairs[:, 1:], ((0, 0), (0, 1)))
     columns = [
         _mean(rare, evidence.words),
         _mean(rare, pull),
         _mean(rare, pull**2),
         _log((pull * rare).max(axis=1) + 1e-3),
-        _log((pull * rare).sum(axis=1) + 1e-3),
         _log(against + 1e-3),
-        _mean(rare[:, 1:] * rare[:, :-1], pull[:, 1:] + pull[:, :-1]),
+        _mean(pairs[:, :-1], pull[:, 1:] + pull[:, :-1]),
+        (influence * rare).sum(axis=1),
+        -(influence * (1 - rare)).sum(axis=1),
+        -jnp.log(1.001 - rare.max(axis=1)),
+        pairs.max(axis=1),
+        triples.max(axis=1),
     ]
     return jnp.stack(columns, axis=1)
 

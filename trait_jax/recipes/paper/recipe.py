@@ -10,6 +10,7 @@ import numpy as np
 from trait_jax.arrays import PyTree, flat, take
 from trait_jax.history import History
 from trait_jax.imprints import IMPRINTS, imprint
+from trait_jax.padding import Padding
 from trait_jax.recipes.paper.autoencoder import TrajectoryEncoder, fit_encoder
 from trait_jax.recipes.paper.spectrum import spectrum
 from trait_jax.recipes.paper.svdd import DeepSVDD, fit_svdd
@@ -68,7 +69,7 @@ class PaperRecipe:
             raise ValueError(f"nu is a share between 0 and 1, got {self.nu}.")
 
     def fit(
-        self, history: History, benign: PyTree, key: jax.Array
+        self, history: History, benign: PyTree, key: jax.Array, padding: Padding | None
     ) -> tuple[History, "PaperScorer"]:
         kept = None if self.first is None else range(min(self.first, len(history) - 1))
         history = history.keep(kept, self.compression)
