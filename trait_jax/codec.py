@@ -74,6 +74,8 @@ def decode(
             case {"empty": shape, "dtype": dtype} if 0 in shape:
                 return jnp.zeros(shape, dtype)
             case {"class": name, "fields": fields} if name in known:
+                if fields.keys() - {field.name for field in dataclasses.fields(known[name])}:
+                    raise ValueError(f"Its {name} is from another version. Fit the detector again.")
                 return known[name](**{key: build(item) for key, item in fields.items()})
             case {"dict": pairs}:
                 return {build(key): build(item) for key, item in pairs}

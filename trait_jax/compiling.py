@@ -10,8 +10,12 @@ from jax.extend.core import get_opaque_trace_state
 P = ParamSpec("P")
 R = TypeVar("R")
 
-COMPILER_OPTIONS = {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_REDUCE"}
-"""Leaves a CPU's convolutions to Eigen, which takes about half the time of XLA's default."""
+COMPILER_OPTIONS = {
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
+}
+"""On a CPU, the first leaves convolutions to Eigen, which takes half the time of XLA's default.
+The second finishes one checkpoint before it starts the next, so the scratch memory stays cached."""
 
 with jax.ensure_compile_time_eval():
     _UNTRACED = get_opaque_trace_state()

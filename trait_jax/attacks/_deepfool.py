@@ -25,17 +25,25 @@ class _DeepFool:
     overshoot: float
     candidates: int = field(metadata={"static": True})
 
+    width = 4  # Each input takes a gradient for each candidate.
+
     def begin(self, problem: Problem) -> jax.Array:
         return problem.x
 
     def advance(self, problem: Problem, state: State) -> State:
+        point, stuck = self.step(problem, state.work)
+        candidate = problem.admit(point)
+        fooled = problem.fools(candidate) & ~stuck
+        return state._replace(best=candidate, found=fooled, done=fooled | stuck, work=point)
+
+    def step(self, problem: Problem, point: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The next point, and whether there was no slope to follow."""
+
         def nearest(point: jax.Array) -> jax.Array:
             margins = problem.margins(problem.model(point))
             return -jax.lax.top_k(-margins, min(self.candidates, margins.shape[1]))[0]
 
-        point = state.work
-        candidate = problem.admit(point)
-        margins, pull_back = jax.vjp(nearest, candidate)
+        margins, pull_back = jax.vjp(nearest, problem.admit(point))
 
         def reach(pick: jax.Array, margin: jax.Array) -> tuple[jax.Array, jax.Array]:
             gradient = pull_back(jnp.broadcast_to(pick, margins.shape))[0]
@@ -53,13 +61,7 @@ class _DeepFool:
             self.overshoot * length(point - problem.x, problem.norm),
         )
         size = jnp.maximum(distance * (1 + self.overshoot), least)
-        fooled = margins[:, 0] < 0
-        return state._replace(
-            best=candidate,
-            found=fooled,
-            done=fooled | ~jnp.isfinite(distance),
-            work=problem.confine(point - per_row(size, unit) * unit),
-        )
+        return problem.confine(point - per_row(size, unit) * unit), ~jnp.isfinite(distance)
 
 
 @jax.tree_util.register_static
@@ -72,8 +74,8 @@ class NearestBoundary:
         return problem.x
 
     def advance(self, problem: Problem, state: State) -> State:
-        stepped = _DeepFool(1, 0.02, _CANDIDATES).advance(problem, state)
-        return stepped._replace(best=stepped.work, found=~stepped.done)
+        point, stuck = _DeepFool(1, 0.02, _CANDIDATES).step(problem, state.work)
+        return state._replace(best=point, found=~stuck)
 
 
 NEAREST_BOUNDARY = NearestBoundary()

@@ -11,7 +11,7 @@ from trait_jax.compiling import jit
 
 _SHRINK = 4
 """A batch shrinks by this factor at a time, since every size is compiled anew. A search may
-name the `fewest` inputs that are worth a compilation."""
+name the `fewest` inputs that are worth a compilation, and a `width` that divides the batch size."""
 
 
 def _kind(search: Search) -> PyTree:
@@ -57,7 +57,7 @@ def solve(
     best, found = np.array(problem.rows.start), np.zeros(len(wanted), bool)
     waiting = np.flatnonzero(wanted)
     running, carried = waiting[:0], None
-    size = min(batch_size, len(wanted))
+    size = min(max(1, batch_size // getattr(search, "width", 1)), len(wanted))
     fewest = getattr(search, "fewest", 1)
     name = type(search).__name__.lstrip("_")
     with tqdm(desc=name, total=len(waiting), delay=3, mininterval=1, disable=not progress) as bar:

@@ -1,9 +1,9 @@
 """The checkpoints as one stacked pytree."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 
 import jax
@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from trait_jax.arrays import PyTree, in_batches, take
+from trait_jax.arrays import PyTree, in_batches, is_traced, take
 from trait_jax.compiling import jit
 from trait_jax.history import sources, stacking
 from trait_jax.history.compression import Leaf, expand
@@ -24,6 +24,8 @@ from trait_jax.tasks import Task
 
 _ACCELERATOR_CHUNK_VALUES = 2**22
 """How many input values, times checkpoints, an accelerator evaluates at once."""
+
+_LARGE_BYTES = 2**23
 
 _MOST_UNROLLED = 8
 """On CPU, a convolution's gradient is three times slower inside a loop."""
@@ -154,9 +156,10 @@ class History:
 
     def outputs(self, x: PyTree) -> PyTree:
         """Every checkpoint's outputs, the target's included: `(batch, checkpoint, ...)`."""
-        if self.shelf is None:
+        others: Iterable[Model] = map(self.other, range(len(self) - 1))
+        if self.shelf is None and (is_traced((self, x)) or not (others := self._in_place)):
             return in_batches(lambda rows: _outputs(self, rows), x)
-        parts = [in_batches(self.other(rank), x) for rank in range(len(self) - 1)]
+        parts = [in_batches(model, x) for model in others]
         parts.insert(self.position, in_batches(self.target, x))
         return jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=1), *parts)
 
@@ -216,6 +219,19 @@ class History:
 
         local = replace(self, stack=[], placement=replace(self.placement, local=True))
         return self.placement.run(on_device, self.stack, (local, rest), x)
+
+    @cached_property
+    def _in_place(self) -> list[Model]:
+        """Large checkpoints as views of a CPU's stack, since XLA would copy each one out of it."""
+        arrays = [leaf for leaf in self.stack if leaf is not None]
+        plain = all(isinstance(leaf, jax.Array) for leaf in arrays)
+        if self.placement or self.chunk_size or not plain or jax.default_backend() != "cpu":
+            return []
+        if sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)) < _LARGE_BYTES * len(self):
+            return []
+        host = jax.tree.map(np.asarray, self.stack)
+        views = (jax.device_put(take(host, rank), may_alias=True) for rank in range(len(self) - 1))
+        return [replace(self, deployed=self._weights(entry)).target for entry in views]
 
     def _entry(self, rank: int) -> list[Leaf]:
         if not 0 <= rank < len(self) - 1:

@@ -12,15 +12,15 @@ from trait_jax.history import History
 from trait_jax.padding import Padding, continuous_leaf, real_part
 from trait_jax.recipes.fused.domain import Domain, shift
 from trait_jax.recipes.protocol import Reading
-from trait_jax.tasks import Classification, Regression
+from trait_jax.tasks import Classification, Regression, overturning
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class MarginScorer:
     def __call__(self, history: History, x: PyTree) -> Reading:
-        outputs, task = history.target(x), history.task
-        room = task.goal(outputs, task.labels(outputs), None).margins(outputs).min(axis=1)
+        outputs = history.target(x)
+        room = overturning(history.task, outputs).margins(outputs).min(axis=1)
         return Reading(outputs, -room, {"margin": room})
 
 
@@ -51,7 +51,7 @@ class DisagreementScorer:
         def differs(theirs: PyTree) -> jax.Array:
             if isinstance(task, Regression):
                 return jnp.sqrt(task.loss(theirs, outputs) + 1e-20)
-            return ~task.correct(theirs, task.labels(outputs))
+            return flat(task.labels(theirs) != task.labels(outputs)).any(axis=1)
 
         changes = jax.vmap(differs, 1, 1)(every).astype(jnp.float32)
         return Reading(outputs, changes @ self.weights, {"disagreement": changes})

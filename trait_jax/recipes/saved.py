@@ -8,12 +8,12 @@ from trait_jax.recipes.fused.domain import Domain
 from trait_jax.recipes.fused.evidence import Kit
 from trait_jax.recipes.fused.forecast import Forecast
 from trait_jax.recipes.fused.instruments import Instruments
-from trait_jax.recipes.fused.lexicon import Lexicon
 from trait_jax.recipes.fused.mixture import Mixture
 from trait_jax.recipes.fused.one_class import OneClass
 from trait_jax.recipes.fused.panel import Panel
 from trait_jax.recipes.fused.rehearsed import Rehearsed
 from trait_jax.recipes.fused.views import View
+from trait_jax.recipes.fused.vocabulary import Vocabulary
 from trait_jax.recipes.paper.autoencoder import TrajectoryEncoder
 from trait_jax.recipes.paper.recipe import Intensifier, PaperScorer
 from trait_jax.recipes.paper.svdd import DeepSVDD
@@ -22,7 +22,7 @@ from trait_jax.recipes.scaling import Scaling
 SAVED_CLASSES = (
     *(PaperScorer, Intensifier, TrajectoryEncoder, DeepSVDD, Scaling),
     *(FusedScorer, Panel, Instruments, Domain, PatchCleaner, Mixture, View),
-    *(Kit, Lexicon, Forecast, MarginScorer, DisagreementScorer, SqueezingScorer),
+    *(Kit, Vocabulary, Forecast, MarginScorer, DisagreementScorer, SqueezingScorer),
     *(Fusion, Channel, OneClass, Rehearsed),
 )
 SAVED_FUNCTIONS = (*signals.SIGNALS, *signals.HISTORY_SIGNALS, *signals.CONTEXT_SIGNALS)

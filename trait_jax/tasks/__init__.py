@@ -1,5 +1,6 @@
 """What a model's outputs mean: the synthetic loss, the margin, and what counts as fooled."""
 
+from trait_jax.arrays import PyTree
 from trait_jax.tasks.classification import Binary, Classification
 from trait_jax.tasks.ctc import CTC
 from trait_jax.tasks.protocol import FAR, Goal, Objective, Task
@@ -17,6 +18,7 @@ __all__ = [
     "Task",
     "as_objective",
     "as_task",
+    "overturning",
 ]
 
 TASKS: dict[str, Task] = {
@@ -39,3 +41,10 @@ def as_task(task: str | Task) -> Task:
 
 def as_objective(task: str | Objective) -> Objective:
     return task if isinstance(task, Objective) else as_task(task)
+
+
+def overturning(task: Task, outputs: PyTree) -> Goal:
+    """The goal of overturning the answer that these outputs give."""
+    if isinstance(task, Classification):
+        return task.overturning(outputs)
+    return task.goal(outputs, task.labels(outputs), None)

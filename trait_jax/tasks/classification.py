@@ -68,6 +68,10 @@ class Classification:
         label = self._as_labels(y if target is None else target, outputs)
         return _ClassGoal(label, self, targeted=target is not None)
 
+    def overturning(self, outputs: jax.Array) -> Goal:
+        """`goal` for the outputs' own labels, without the check that would call back to Python."""
+        return _ClassGoal(self.labels(outputs), self, targeted=False)
+
     def _as_labels(self, y: jax.Array, outputs: jax.Array) -> jax.Array:
         rows, classes = self.logits(outputs).shape
         y = jnp.asarray(y)

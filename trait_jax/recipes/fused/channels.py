@@ -19,7 +19,8 @@ SHARES = {"rehearsed": 0.76, "one-class": 0.04, "history": 0.12, "boundary": 0.0
 """Roughly how the false rejections are divided among the channels."""
 
 TABLE_SHARES = SHARES | {"rehearsed": 0.45, "one-class": 0.35}
-"""A table's few rows teach the rehearsed channel less, and its cleaner models a whole row."""
+"""A table's few rows teach the rehearsed channel less, and its cleaner models a whole row.
+Tokens are treated alike."""
 
 _USUAL_WEIGHTS = {"clean": 1.0, "moved": 0.3, "noisy": 0.13, "grainy": 0.04, "compressed": 0.13}
 """The benign inputs and copies that set each signal's units and correlations."""

@@ -16,9 +16,9 @@ from trait_jax.padding import Padding
 from trait_jax.recipes.fused.cleaner import NOISES
 from trait_jax.recipes.fused.forecast import Forecast, Observed
 from trait_jax.recipes.fused.instruments import Instruments
-from trait_jax.recipes.fused.lexicon import Lexicon
 from trait_jax.recipes.fused.views import View
-from trait_jax.tasks import Classification, Goal
+from trait_jax.recipes.fused.vocabulary import Vocabulary
+from trait_jax.tasks import Classification, Goal, overturning
 
 T = TypeVar("T")
 
@@ -38,18 +38,18 @@ def needed(thing: T | None) -> T:
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Kit:
-    """All that was fitted for the signals. `instruments` serve floats, `lexicon` tokens."""
+    """All that was fitted for the signals. `instruments` serve floats, `vocabulary` tokens."""
 
     instruments: Instruments | None
-    lexicon: Lexicon | None
+    vocabulary: Vocabulary | None
     forecast: Forecast | None
     padding: Padding | None = field(metadata={"static": True})
 
     def pooled(self) -> "Kit":
         """For inputs that took no part in the fit, and so belong to no fold."""
-        parts: Any = self.instruments, self.lexicon, self.forecast
-        instruments, lexicon, forecast = (part and part.pooled() for part in parts)
-        return Kit(instruments, lexicon, forecast, self.padding)
+        parts: Any = self.instruments, self.vocabulary, self.forecast
+        instruments, vocabulary, forecast = (part and part.pooled() for part in parts)
+        return Kit(instruments, vocabulary, forecast, self.padding)
 
 
 class _Sight(NamedTuple):
@@ -108,8 +108,7 @@ class Evidence:
     @cached_property
     def goal(self) -> Goal:
         """The goal of overturning the target's answer."""
-        task = self.history.task
-        return task.goal(self.outputs, task.labels(self.outputs), None)
+        return overturning(self.history.task, self.outputs)
 
     def support(self, outputs: PyTree) -> Float[Array, " batch"]:
         """How firmly other outputs back the target's answer; for a classifier, its log-odds."""
@@ -160,13 +159,13 @@ class Evidence:
     @cached_property
     def words(self) -> Bool[Array, "batch place"]:
         """The places that hold a token which an attacker could have chosen."""
-        padding, free = self._kit.padding, ~needed(self._kit.lexicon).fixed[self._ids]
+        padding, free = self._kit.padding, ~needed(self._kit.vocabulary).fixed[self._ids]
         return free if padding is None else free & padding.real(self.inputs)
 
     @property
     def rarity(self) -> Float[Array, "batch place"]:
         """Of each token, from 0 to 1."""
-        return self.words * needed(self._kit.lexicon).rarity(self._ids, self._fold)
+        return self.words * needed(self._kit.vocabulary).rarity(self._ids, self._fold)
 
     @cached_property
     def influence(self) -> Float[Array, "batch place"]:
@@ -181,7 +180,7 @@ class Evidence:
 
     @property
     def _ids(self) -> jax.Array:
-        return jax.tree.leaves(self.inputs)[needed(self._kit.lexicon).leaf]
+        return jax.tree.leaves(self.inputs)[needed(self._kit.vocabulary).leaf]
 
     @cached_property
     def _errors(self) -> tuple[jax.Array, jax.Array]:
@@ -208,14 +207,14 @@ class Evidence:
                 return sight._replace(gradient=gradient)
 
             return self.history.map(through_view, self.instruments.views)
-        if (lexicon := self._kit.lexicon) is not None:
+        if (vocabulary := self._kit.vocabulary) is not None:
             words = self.words
 
             def without_rare(model: Model, half: jax.Array) -> _Sight:
-                shares = words * lexicon.rarity(self._ids, self._fold, half)
+                shares = words * vocabulary.rarity(self._ids, self._fold, half)
                 return _sight(model, self.inputs, _fading(shares))
 
-            return self.history.map(without_rare, lexicon.fadings)
+            return self.history.map(without_rare, vocabulary.fadings)
         return self.history.map(lambda model: _sight(model, self.inputs))
 
     def _gain(self, outputs: PyTree) -> jax.Array:

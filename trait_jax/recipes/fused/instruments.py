@@ -15,7 +15,7 @@ from trait_jax.recipes.fused.domain import Domain
 from trait_jax.recipes.fused.probes import OnLeaf, typical_distance
 from trait_jax.recipes.fused.tolerance import Tolerance
 from trait_jax.recipes.fused.views import View
-from trait_jax.tasks import Regression
+from trait_jax.tasks import Regression, overturning
 
 Cleaner = Callable[[jax.Array, jax.Array], jax.Array]
 """`cleaner(x, sigma)` removes noise of that standard deviation from a batch."""
@@ -79,9 +79,8 @@ def _scaled_to_attacks(domain: Domain, history: History, few: PyTree, leaf: int)
 
     A waveform's spread is that of its loudest parts, and noise on that scale drowns the quiet ones.
     """
-    task, outputs = history.task, history.target(few)
     model, x = OnLeaf(history.target, few, leaf), np.asarray(jax.tree.leaves(few)[leaf], np.float32)
-    reach = typical_distance(model, domain, task.goal(outputs, task.labels(outputs), None), x)[0]
+    reach = typical_distance(model, domain, overturning(history.task, history.target(few)), x)[0]
     return replace(domain, spread=domain.spread * min(1, max(0.05, reach / _USUAL_REACH or 1)))
 
 

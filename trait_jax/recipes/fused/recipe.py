@@ -12,7 +12,6 @@ from trait_jax.recipes.fused.channels import SHARES, TABLE_SHARES, Fusion, fuse
 from trait_jax.recipes.fused.choice import FAR, NEAR, USEFUL, choose
 from trait_jax.recipes.fused.evidence import Kit
 from trait_jax.recipes.fused.instruments import Cleaner, fit_instruments
-from trait_jax.recipes.fused.lexicon import fit_lexicon
 from trait_jax.recipes.fused.panel import Panel
 from trait_jax.recipes.fused.rehearsal import Rehearsal, rehearse
 from trait_jax.recipes.fused.signals import (
@@ -25,6 +24,7 @@ from trait_jax.recipes.fused.signals import (
     rarity,
     transfer,
 )
+from trait_jax.recipes.fused.vocabulary import fit_vocabulary
 from trait_jax.recipes.protocol import Reading
 
 _GRADIENTS: dict[tuple[Signal, ...], tuple[int, int]] = {
@@ -87,7 +87,7 @@ class FusedRecipe:
         rehearsal_key, fusion_key = jax.random.split(key)
         history, panel, harmless, probes = self.rehearse(history, benign, rehearsal_key, padding)
         tools = panel.kit.instruments
-        shares = TABLE_SHARES if tools is not None and tools.is_table else SHARES
+        shares = TABLE_SHARES if tools is None or tools.is_table else SHARES
         fusion = fuse(harmless, probes, self.wiring(panel), fusion_key, shares)
         return history, FusedScorer(panel, fusion)
 
@@ -104,11 +104,13 @@ class FusedRecipe:
             spare -= cost * any(signal in readers for signal in signals)
         others, start = int(min(spare, len(history) - 1)), rng.uniform(0.1, 0.6)
         instruments = fit_instruments(history, benign, padding, others, self.cleaner, rng)
-        lexicon, band = None, NEAR if instruments and instruments.is_waveform else USEFUL
-        if instruments is None and (lexicon := fit_lexicon(history, benign, padding, others, rng)):
-            band = FAR
+        if instruments is None:
+            vocabulary = fit_vocabulary(history, benign, padding, others, rng)
+            band = FAR if vocabulary else USEFUL
+        else:
+            vocabulary, band = None, NEAR if instruments.is_waveform else USEFUL
         history = history.keep(choose(history, benign, others, band, start), self.compression)
-        return rehearse(history, Kit(instruments, lexicon, None, padding), signals, benign, rng)
+        return rehearse(history, Kit(instruments, vocabulary, None, padding), signals, benign, rng)
 
     def wiring(self, panel: Panel) -> dict[str, list[str]]:
         """The names of the signals that each channel reads."""

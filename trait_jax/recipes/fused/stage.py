@@ -57,7 +57,7 @@ class Stage:
     def acts(self) -> Iterator[Act]:
         if self.kit.instruments is not None:
             return self._on_floats()
-        return iter(()) if self.kit.lexicon is None else self._on_tokens()
+        return iter(()) if self.kit.vocabulary is None else self._on_tokens()
 
     def _plan(self, shares: dict[str, float]) -> Iterator[tuple[str, bool]]:
         """Each batch's kind, and whether its probes are targeted."""
@@ -97,7 +97,7 @@ class Stage:
             yield kind, with_leaf(inputs, leaf, x), rows, overturn
 
     def _on_tokens(self) -> Iterator[Act]:
-        lexicon, target = needed(self.kit.lexicon), self.history.target
+        vocabulary, target = needed(self.kit.vocabulary), self.history.target
         inputs = self._draw(0.0)[0]
         table = needed(find_tokens(target, inputs))[1]
         margin = float(np.median(self._goals(inputs, False)[0].margins(target(inputs)).min(axis=1)))
@@ -108,7 +108,7 @@ class Stage:
             dice = Dice(self.rng, (self.size,), 0, margin)
             yield (
                 kind,
-                swap(target, table, lexicon, goal, inputs, real, SWAPS[kind], dice),
+                swap(target, table, vocabulary, goal, inputs, real, SWAPS[kind], dice),
                 rows,
                 overturn,
             )

@@ -9,7 +9,7 @@ import numpy as np
 from trait_jax.arrays import PyTree, in_batches, take, with_leaf
 from trait_jax.models import Model
 from trait_jax.recipes.fused.dice import Dice
-from trait_jax.recipes.fused.lexicon import Lexicon
+from trait_jax.recipes.fused.vocabulary import Vocabulary
 from trait_jax.tasks import Goal
 from trait_jax.tokens import embedding_gradient
 
@@ -47,7 +47,7 @@ SWAPS = {
 def swap(
     model: Model,
     table: np.ndarray,
-    lexicon: Lexicon,
+    vocabulary: Vocabulary,
     goal: Goal,
     inputs: PyTree,
     real: np.ndarray,
@@ -55,12 +55,12 @@ def swap(
     dice: Dice,
 ) -> PyTree:
     """One attempt on each input of a batch. Some will not fool the model."""
-    ids, fixed = jax.tree.leaves(inputs)[lexicon.leaf].copy(), np.asarray(lexicon.fixed)
-    inputs, free = with_leaf(inputs, lexicon.leaf, ids), real & ~fixed[ids]
+    ids, fixed = jax.tree.leaves(inputs)[vocabulary.leaf].copy(), np.asarray(vocabulary.fixed)
+    inputs, free = with_leaf(inputs, vocabulary.leaf, ids), real & ~fixed[ids]
     choices = np.ceil(dice.scale(*kind.shares) * _POOL).astype(int)
     confidence = dice.sometimes(0.2, dice.margin * dice.scale(0.1, 1.5))
     # Attackers use tokens that benign inputs never do, and ordinary ones too.
-    seen = np.sqrt(np.asarray(lexicon.counts[0], float))
+    seen = np.sqrt(np.asarray(vocabulary.counts[0], float))
     chances = ~fixed * (1 + 0.7 * seen / seen.mean()) + 1e-9
     rows, last = np.arange(len(ids)), np.zeros(len(ids), int)
     gradient, goal = partial(embedding_gradient, model), jax.device_get(goal)

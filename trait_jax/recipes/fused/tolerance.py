@@ -7,6 +7,7 @@ from trait_jax.arrays import PyTree, in_batches, take, with_leaf
 from trait_jax.history import History
 from trait_jax.recipes.fused.domain import Domain, shift
 from trait_jax.recipes.fused.probes import OnLeaf, slope
+from trait_jax.tasks import overturning
 
 _TOLERATED_SHARE = 0.2
 """Of the outputs' variance: the most that a mirroring or a shift may change them by."""
@@ -44,9 +45,9 @@ class Tolerance:
         strides = (by for by in _STRIDES if 32 * by <= self._x.shape[axis] and self.movable(by))
         if (stride := next(strides, None)) is None:
             return None
-        few, task, target = take(self._few, np.s_[:16]), self._history.task, self._history.target
+        few, target = take(self._few, np.s_[:16]), self._history.target
         model, x = OnLeaf(target, few, self._leaf), np.asarray(self._x[:16], np.float32)
-        goal = task.goal(outputs := target(few), task.labels(outputs), None)
+        goal = overturning(self._history.task, target(few))
 
         def heading(by: int) -> np.ndarray:
             gradient = np.asarray(slope(model, self._domain, goal, np.roll(x, by, axis))[1])

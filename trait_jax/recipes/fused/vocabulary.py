@@ -25,7 +25,7 @@ _MOST_AXES = 128
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
-class Lexicon:
+class Vocabulary:
     """What is fitted for inputs that are token ids.
 
     Attributes:
@@ -44,7 +44,7 @@ class Lexicon:
         """From 0 for a common token to 1 for an unheard-of one; 1/2 at the count `half`."""
         return half / (half + self.counts[fold[:, None], ids])
 
-    def pooled(self) -> "Lexicon":
+    def pooled(self) -> "Vocabulary":
         return replace(self, counts=self.counts[:1])
 
 
@@ -76,13 +76,13 @@ def _expected(counts: np.ndarray, traits: np.ndarray) -> np.ndarray:
     return (counts + 1) * prior / (1 + prior)
 
 
-def fit_lexicon(
+def fit_vocabulary(
     history: History,
     benign: PyTree,
     padding: Padding | None,
     checkpoints: int,
     rng: np.random.Generator,
-) -> Lexicon | None:
+) -> Vocabulary | None:
     """None unless the model looks one of the input's arrays up in a table of embeddings."""
     found, earliest = (find_tokens(model, benign) for model in (history.target, history.other(0)))
     if found is None or earliest is None:
@@ -97,4 +97,4 @@ def fit_lexicon(
     counts = np.stack([_expected(total - own, traits) for own in within])
     fadings = np.resize(_FADINGS, checkpoints) * rng.uniform(0.8, 1.2, checkpoints)
     counts, fadings = (jnp.asarray(a, jnp.float32) for a in (counts, fadings))
-    return Lexicon(counts, jnp.asarray(total == len(ids)), fadings, leaf)
+    return Vocabulary(counts, jnp.asarray(total == len(ids)), fadings, leaf)
