@@ -5,6 +5,7 @@ import shlex
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 import trait_jax as tj
@@ -107,3 +108,37 @@ def test_a_mistake_gets_one_line_and_exit_code_2(run, paper, x, capsys, tmp_path
         said.err.splitlines()[-1].startswith("trait-jax: error:")
         and message in said.err.splitlines()[-1]
     )
+
+
+def loudness(params, x):
+    wave, marker = (x["wave"], x["mask"]) if isinstance(x, dict) else x
+    count = marker.sum(axis=1) if marker.ndim == 2 else marker
+    return (abs(wave).sum(axis=1) / count)[:, None] * params["w"] + params["b"]
+
+
+def test_sound_of_many_lengths_from_a_folder_or_from_arrays(run, tmp_path):
+    rng, model = np.random.default_rng(0), "--model tests.test_cli:loudness"
+    lengths = rng.integers(50, 200, 40)
+    mask = np.arange(lengths.max()) < lengths[:, None]
+    wave = (rng.uniform(-1, 1, mask.shape) * rng.random((40, 1)) * mask).astype(np.float32)
+    for folder in ("clips", "steps"):
+        (tmp_path / folder).mkdir()
+    for index, (row, n) in enumerate(zip(wave, lengths, strict=True)):
+        soundfile.write(f"clips/{index}.wav", row[:n], 8000, "FLOAT")
+    for step in range(3):
+        np.savez(f"steps/{step}", w=np.float32([step, -9]), b=np.float32([0, 2]))
+    np.savez("arrays", wave=wave, mask=mask, y=np.zeros(40))
+
+    def scores(inputs):
+        rows = verdicts(run(f"score --detector d {model} --inputs {inputs}"))
+        return [float(row["score"]) for row in rows]
+
+    expected = -np.ptp(loudness(np.load("steps/2.npz"), (wave, lengths)), axis=1)
+    for benign in ("clips", "arrays.npz --array wave,mask"):
+        run(f"fit --checkpoints steps {model} --benign {benign} --out d --frr 0.2 --recipe margin")
+        np.testing.assert_allclose([scores("clips"), scores("arrays.npz")], [expected] * 2, 1e-4)
+    history = tj.History.from_orbax("steps", loudness)
+    tj.fit(history, (wave, lengths), 0.2, recipe="margin").save("d")
+    np.testing.assert_allclose(scores("clips"), expected, 1e-4)
+    with pytest.raises(SystemExit):
+        scores("arrays.npz")

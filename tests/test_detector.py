@@ -51,6 +51,12 @@ def test_under_jit_the_weights_are_arguments(detector, x):
     assert sum(np.size(c) for c in constants) < 64 * 32
 
 
+def test_a_verdict_never_calls_back_to_python(detector, history, benign, x):
+    rivals = [tj.fit(history, benign, recipe=name) for name in ("margin", "disagreement")]
+    for one in (detector, *rivals):
+        assert "callback" not in jax.jit(tj.Detector.__call__).lower(one, x[:4]).as_text().lower()
+
+
 def test_vmap_over_a_stack_of_batches(detector, x):
     stacked = jax.vmap(lambda d, x: d(x), (None, 0))(detector, x[:12].reshape(3, 4, 8, 8, 1))
     close(stacked.score.ravel(), detector.score(x[:12]))

@@ -7,7 +7,7 @@ from scipy import ndimage, optimize, stats
 import trait_jax as tj
 from tests.support import cross_entropy, digit_checkpoints, mlp, mlp_params, train
 from trait_jax.arrays import take
-from trait_jax.recipes.fused.choice import choose
+from trait_jax.recipes.fused.choice import USEFUL, choose
 from trait_jax.recipes.fused.cleaner import NOISES, PatchCleaner
 from trait_jax.recipes.fused.domain import Domain
 from trait_jax.recipes.fused.forecast import Forecast, Observed
@@ -197,8 +197,8 @@ def test_the_choice_skips_useless_checkpoints_and_copies_of_the_target(benign):
     real = digit_checkpoints()
     run = [mlp_params(seed, 64, 10) for seed in range(1, 6)] + real[:-1] + [real[-1]] * 9
     history = tj.History.from_params(mlp, run)
-    for seed in range(5):
-        ranks = choose(history, benign, 3, np.random.default_rng(seed))
+    for start in (0.1, 0.3, 0.6):
+        ranks = choose(history, benign, 3, USEFUL, start)
         assert len(set(ranks)) == 3 and all(5 <= rank < 5 + len(real) - 1 for rank in ranks)
 
 

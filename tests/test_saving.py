@@ -55,6 +55,14 @@ def test_a_manifest_cannot_name_code_to_run(paper, tmp_path):
         tj.load(tmp_path, mlp)
 
 
+def test_a_class_with_unknown_fields_asks_for_a_new_fit(paper, tmp_path):
+    paper.save(tmp_path)
+    manifest = tmp_path / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"columns"', '"shares"'))
+    with pytest.raises(ValueError, match="InputSpec is from another version"):
+        tj.load(tmp_path, mlp)
+
+
 @pytest.mark.parametrize(
     "other", [lambda p, x: mlp(p, 1 - x), lambda p, x: mlp(p, x)[:, :5], lambda p, x: p["w"]]
 )

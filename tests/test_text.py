@@ -7,6 +7,7 @@ import pytest
 import trait_jax as tj
 from tests.support import mlp, mlp_params, train
 from trait_jax.attacks import text
+from trait_jax.recipes.fused.vocabulary import fit_vocabulary
 
 GOOD, BAD = ["good", "fine", "great"], ["bad", "poor", "awful"]
 FILLERS = [f"word{i}" for i in range(20)]
@@ -115,3 +116,17 @@ def test_wordnets_files(tmp_path):
         (tmp_path / f"data.{part}").write_text("  1 a licence\n")
     (tmp_path / "data.adj").write_text("00000001 00 s 03 big(a) 0 Large 1 king_size 0 000 | wide\n")
     assert text.wordnet(tmp_path)("Big") == ["large"] and text.wordnet(tmp_path)("wide") == []
+
+
+def test_a_token_that_training_met_is_less_rare_than_one_that_it_did_not():
+    rng = np.random.default_rng(0)
+    start, met = rng.normal(size=(2000, 8)).astype(np.float32), np.arange(2000) < 600
+    # Weight decay moves every row, and training those that it meets.
+    end = 0.9 * start + met[:, None] * rng.normal(0, 0.05, start.shape).astype(np.float32)
+    history = tj.History.from_params(lambda w, ids: w[ids].sum(axis=1), [start, end])
+    ids = rng.integers(600, size=(100, 4), dtype=np.int32)
+    vocabulary = fit_vocabulary(history, ids, None, 1, rng)
+    rarity = np.asarray(vocabulary.rarity(np.arange(2000)[None], np.zeros(1, int)))[0]
+    unseen = ~np.isin(np.arange(2000), ids)
+    assert rarity[met & unseen].max() < rarity[~met].min()
+    assert rarity[~unseen].mean() < rarity[met & unseen].mean()

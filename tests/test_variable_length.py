@@ -10,6 +10,8 @@ import trait_jax as tj
 from tests.support import BARE_PAPER, mlp, mlp_params, train
 from trait_jax.arrays import take
 from trait_jax.padding import find_padding
+from trait_jax.recipes.fused.domain import Domain
+from trait_jax.recipes.fused.tolerance import Tolerance
 
 
 def apply(params, x):
@@ -103,3 +105,17 @@ def test_what_counts_as_a_mask_or_a_length():
     # A count or a flag that sits beside a table is data.
     assert find_padding((noisy, lengths), reads_all) is None
     assert find_padding((noisy, noisy > 0), reads_all) is None
+
+
+def test_a_waveforms_views_shift_it_off_the_models_frames():
+    def framed(params, x):
+        power = abs(jnp.fft.rfft(x.reshape(len(x), -1, 32) * np.hanning(32))) ** 2
+        return jnp.log(power + 1e-6).mean(axis=(1, 2))[:, None] * params
+
+    rng = np.random.default_rng(0)
+    x = ndimage.gaussian_filter1d(rng.normal(size=(32, 4096)), 1) * rng.lognormal(size=(32, 1))
+    x, history = x.astype(np.float32), tj.History.from_params(framed, list(np.eye(2) + 1))
+    shifts = Tolerance(history, x, 0, Domain.fit(x)).long_shifts(4, rng)
+    assert (np.abs(shifts) >= 32).all() and (np.abs((shifts + 16) % 32 - 16) >= 5).all()
+    by_place = tj.History.from_params(lambda w, x: x[:, 2000:2002] * w, list(np.eye(2) + 1))
+    assert Tolerance(by_place, x, 0, Domain.fit(x)).long_shifts(4, rng) is None

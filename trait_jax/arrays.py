@@ -35,6 +35,10 @@ def count(batch: PyTree) -> int:
     return lengths.pop()[0]
 
 
+def describe(batch: PyTree) -> PyTree:
+    return jax.tree.map(lambda leaf: f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}", batch)
+
+
 def take(batch: PyTree, rows: Any) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[rows], batch)
 

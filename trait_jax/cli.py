@@ -16,9 +16,10 @@ import numpy as np
 
 import trait_jax as tj
 from trait_jax import storage
+from trait_jax.arrays import PyTree, describe
 from trait_jax.readers import Expected, Loaded, read_inputs
 from trait_jax.recipes import RECIPES
-from trait_jax.tasks import CTC, TASKS
+from trait_jax.tasks import CTC, TASKS, Regression, Task
 
 _log = logging.getLogger("trait_jax")
 
@@ -69,7 +70,7 @@ def _parser() -> _Parser:
             metavar="MODULE:NAME",
             help="apply(params, batch), or a Flax model",
         )
-        command.add_argument("--array", help="which array of an .npz file holds the inputs")
+        command.add_argument("--array", help="the inputs in an .npz file, such as x or ids,mask")
         command.add_argument("--label", help="which array or CSV column holds the labels")
         command.add_argument(
             "--decimal", choices=[".", ","], metavar="MARK", help="a CSV file's decimal mark"
@@ -114,7 +115,7 @@ def _fit(arguments: argparse.Namespace) -> None:
         target=arguments.target,
         task=arguments.task,
     )
-    _log.info("Fitting on %s inputs of shape %s", benign.x.dtype, benign.x.shape)
+    _log.info("Fitting on inputs %s", describe(benign.x))
     detector = tj.fit(
         history,
         benign.x,
@@ -132,14 +133,21 @@ def _as_text(name: str) -> str:
     return f"'{name}" if name.lstrip(" ").startswith(tuple("=+-@\t\r\n")) else name
 
 
+def _answers(task: Task, outputs: PyTree) -> list[np.ndarray]:
+    """Without any padding."""
+    if isinstance(task, Regression):
+        values, real = map(np.asarray, (task.values(outputs), task.real(outputs)))
+        return [row[kept] for row, kept in zip(values, real, strict=True)]
+    labels = np.asarray(task.labels(outputs))
+    return [row[row >= 0] for row in labels] if isinstance(task, CTC) else list(labels)
+
+
 def _score(arguments: argparse.Namespace) -> None:
     """Write a verdict for each input to standard output, as CSV."""
     detector = _detector(arguments)
     inputs = _inputs(arguments, detector)
     verdict = detector(inputs.x)
-    answers = list(np.asarray(detector.history.task.labels(verdict.prediction)))
-    if isinstance(detector.history.task, CTC):
-        answers = [symbols[symbols >= 0] for symbols in answers]
+    answers = _answers(detector.history.task, verdict.prediction)
     columns = {
         "input": map(_as_text, inputs.names) if inputs.names else range(len(answers)),
         "prediction": (" ".join(map(str, np.ravel(answer))) for answer in answers),

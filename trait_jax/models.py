@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 from flax import linen, nnx
 
-from trait_jax.arrays import PyTree
+from trait_jax.arrays import PyTree, describe
+from trait_jax.compiling import jit
 
 Apply: TypeAlias = Callable[[PyTree, PyTree], PyTree]
 Model: TypeAlias = Callable[[PyTree], PyTree]
@@ -24,8 +25,7 @@ def call(apply: Apply, weights: PyTree, x: PyTree) -> PyTree:
             errors.append(error)
     # A missing key only shows that a form was wrong, so any other error says more.
     cause = next((e for e in errors if not isinstance(e, KeyError)), errors[0])
-    shapes = jax.tree.map(lambda leaf: f"{jnp.result_type(leaf)}{list(jnp.shape(leaf))}", x)
-    raise ValueError(f"The model function fails on inputs {shapes}: {cause!r}") from cause
+    raise ValueError(f"The model function fails on inputs {describe(x)}: {cause!r}") from cause
 
 
 def _forms(weights: PyTree) -> Iterator[PyTree]:
@@ -116,6 +116,12 @@ def as_apply(apply: Apply | nnx.Module) -> Apply:
     if not callable(apply):
         raise TypeError(f"Expected apply(params, batch) or a Flax model, got {type(apply)}.")
     return apply
+
+
+@jit
+def forward(model: Model, x: PyTree) -> PyTree:
+    """The outputs of a model from `as_pytree_function`, compiled."""
+    return model(x)
 
 
 def as_pytree_function(model: Model | nnx.Module) -> Model:

@@ -1,5 +1,6 @@
 """A detector's fields, to and from the saved format. `docs/format.md` describes it."""
 
+import dataclasses
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -28,7 +29,8 @@ def save(path: str | os.PathLike[str], fields: dict[str, Any]) -> None:
         raise TypeError(f"Only the built-in recipes can be saved, not {type(fields['scorer'])}.")
     # Stacks go by path, since a container may come back with its leaves in another order.
     stack = dict(zip(by_path(history.deployed), history.stack, strict=True))
-    parts = {name: value for name, value in vars(history).items() if name not in _UNSAVED}
+    names = [field.name for field in dataclasses.fields(history) if field.name not in _UNSAVED]
+    parts = {name: getattr(history, name) for name in names}
     encode = codec.Encoder(_CLASSES)
     contents = {
         "detector": encode({**fields, "history": {**parts, "stack": stack}}),

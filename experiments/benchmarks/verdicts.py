@@ -23,9 +23,8 @@ from experiments.cifar10 import Victim
 from experiments.command import records, say, table
 from experiments.models.images import MODELS
 from trait_jax.arrays import take
-from trait_jax.compiling import jit
 from trait_jax.evaluation.metrics import seconds
-from trait_jax.models import as_pytree_function
+from trait_jax.models import as_pytree_function, forward
 
 _BATCHES = 1, 32, 256
 _CONTENDERS = {
@@ -95,7 +94,7 @@ def _paper_overhead(x: np.ndarray) -> dict[int, float]:
     history = tj.History.from_params(lambda w, x: x @ w, list(rng.normal(size=(105, 10, 10))))
     rows = rng.normal(size=(256, 10))
     scorer: Any = tj.fit(history, rows, key=0, recipe=tj.PaperRecipe(epochs=1, svdd_steps=1)).scorer
-    vgg = partial(jit(lambda m, x: m(x)), as_pytree_function(MODELS["vgg16"](3, 10, nnx.Rngs(0))))
+    vgg = partial(forward, as_pytree_function(MODELS["vgg16"](3, 10, nnx.Rngs(0))))
     shares = {}
     for size in _BATCHES:
         stages = partial(scorer.read_outputs, history, history.outputs(rows[:size]))

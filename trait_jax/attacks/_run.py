@@ -30,7 +30,7 @@ from trait_jax.attacks._norms import length
 from trait_jax.attacks._problem import Problem, Rows, Search
 from trait_jax.compiling import jit
 from trait_jax.inputs import as_arrays
-from trait_jax.models import Model, as_pytree_function
+from trait_jax.models import Model, as_pytree_function, forward
 from trait_jax.padding import find_padding, real_part
 from trait_jax.tasks import Objective, as_objective
 
@@ -138,11 +138,6 @@ def _judge(problem: Problem, withdrawn: jax.Array, skipped: jax.Array) -> Attack
     return AttackResult(problem.inputs(inputs), fooled & ~withdrawn, distance, skipped)
 
 
-@jit
-def _forward(model: Model, x: jax.Array) -> Any:
-    return model(x)
-
-
 def _pose(
     model: Model,
     x: Any,
@@ -166,9 +161,7 @@ def _pose(
     if start.shape != x.shape:
         raise ValueError(f"Expected one start per input, shape {x.shape}, got {start.shape}.")
 
-    outputs = in_batches(
-        lambda rows: _forward(model, rows), x if whole is None else whole, size=batch_size
-    )
+    outputs = in_batches(partial(forward, model), x if whole is None else whole, size=batch_size)
     task.validate(outputs)
     goal = task.goal(outputs, y, options.get("target"))
     skipped = ~task.correct(outputs, y) | (goal.margins(outputs).min(axis=1) < 0)

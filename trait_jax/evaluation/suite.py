@@ -21,7 +21,8 @@ _TOLERANCE = 0.04
 def attack_task(task: Task, outputs: PyTree) -> Task:
     """A regression without a tolerance gets the paper's: 4% of the outputs' range."""
     if isinstance(task, Regression) and not task.tolerance:
-        return replace(task, tolerance=_TOLERANCE * float(np.ptp(np.asarray(outputs))))
+        values = np.asarray(task.values(outputs))[np.asarray(task.real(outputs))]
+        return replace(task, tolerance=_TOLERANCE * float(np.ptp(values)))
     return task
 
 

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from trait_jax import limits
 from trait_jax.npz import read_numpy
 from trait_jax.readers.loaded import Expected, Loaded
@@ -38,6 +40,20 @@ def _read_arrays(path: Path, expected: Expected) -> Loaded:
     arrays = read_numpy(path, limits.INPUT_BYTES)
     names = {name.lower(): name for name in arrays}
     pairs = [(names[x], names.get(y)) for x, y in _PAIRS if x in names]
+
+    def labels(name: str | None) -> np.ndarray | None:
+        if (name := expected.label or name) is not None and name not in arrays:
+            raise ValueError(f"{path} has no labels {name!r}; it holds {list(arrays)}.")
+        return None if name is None else arrays[name]
+
+    fitted = [name for name in expected.arrays if name]
+    if fitted or "," in (expected.array or ""):
+        wanted = fitted or str(expected.array).split(",")
+        if missing := [name for name in wanted if name not in arrays]:
+            raise ValueError(f"{path} lacks the inputs {missing}; it holds {list(arrays)}.")
+        parts = {name: arrays[name] for name in wanted}
+        x = expected.arranged(list(parts.values())) if fitted else parts
+        return Loaded(x, labels(names.get("y", names.get("labels"))))
     if expected.array:
         pairs = [(expected.array, next((y for x, y in pairs if x == expected.array), None))]
     elif len(rest := [name for name in arrays if name != expected.label]) == 1:
@@ -46,7 +62,4 @@ def _read_arrays(path: Path, expected: Expected) -> Loaded:
         pairs = []
     if len(pairs) != 1 or pairs[0][0] not in arrays:
         raise ValueError(f"{path} holds the arrays {list(arrays)}: choose the inputs with --array.")
-    x, y = pairs[0][0], expected.label or pairs[0][1]
-    if y is not None and y not in arrays:
-        raise ValueError(f"{path} has no labels {y!r}; it holds {list(arrays)}.")
-    return Loaded(arrays[x], None if y is None else arrays[y])
+    return Loaded(arrays[pairs[0][0]], labels(pairs[0][1]))

@@ -12,6 +12,7 @@ import soundfile
 from PIL import Image, ImageOps
 
 from trait_jax import limits
+from trait_jax.arrays import PyTree
 from trait_jax.readers.loaded import Expected, Loaded
 
 T = TypeVar("T")
@@ -34,8 +35,11 @@ def read_folder(folder: Path, expected: Expected) -> Loaded:
         raise ValueError(
             f"{folder} must hold images or WAV files, and has {'both' if images else 'neither'}."
         )
-    paths, fitted = images or sounds, expected.detector and expected.detector.probe
-    fitted = np.asarray(fitted) if hasattr(fitted, "shape") else None
+    paths, padding = images or sounds, expected.detector and expected.detector.spec.padding
+    examples = list(expected.arrays.values())
+    if len(examples) > (2 if sounds and padding else 1):
+        raise ValueError(f"The detector takes the arrays {list(expected.arrays)}: give an .npz.")
+    fitted = examples[padding.padded[0] if padding else 0] if examples else None
 
     describe, decode = (
         (_describe_image, _decode_image) if images else (_describe_sound, _decode_sound)
@@ -49,19 +53,43 @@ def read_folder(folder: Path, expected: Expected) -> Loaded:
     channels = max(channels for _, _, channels in headers)
     if images and fitted is not None:
         channels = max(1, fitted[0].size // headers[0][1])
-    limits.require(4 * len(paths) * headers[0][1] * channels, limits.INPUT_BYTES, folder)
+    longest = max(positions for _, positions, _ in headers)
+    limits.require(4 * len(paths) * longest * channels, limits.INPUT_BYTES, folder)
 
-    x = np.stack([_guarded(partial(decode, channels=channels), path) for path in paths])
+    parts = [_guarded(partial(decode, channels=channels), path) for path in paths]
+    lengths = np.array(list(map(len, parts)), np.int32)
+    if fitted is not None and not padding and np.ptp(lengths):
+        raise ValueError(
+            f"{paths[lengths.argmin()]} is shorter than {paths[lengths.argmax()]}, and the "
+            "detector was fitted on one length."
+        )
+    x: PyTree = np.zeros((len(parts), lengths.max(), *parts[0].shape[1:]), np.float32)
+    for row, part in zip(x, parts, strict=True):
+        row[: len(part)] = part
+    x = x if fitted is None else _like(x, fitted, bool(images))
+    if padding or np.ptp(lengths):
+        x = _with_lengths(x, lengths, expected)
     parents = [path.parent.name if path.parent != folder else "" for path in paths]
     y = np.array(list(map(int, parents))) if all(map(str.isdecimal, parents)) else None
     names = [path.relative_to(folder).as_posix() for path in paths]
-    return Loaded(x if fitted is None else _like(x, fitted, bool(images)), y, names)
+    return Loaded(x, y, names)
+
+
+def _with_lengths(wave: np.ndarray, lengths: np.ndarray, expected: Expected) -> PyTree:
+    """In the detector's own form, or else as `{"wave": ..., "mask": ...}`."""
+    mask = np.arange(wave.shape[1]) < lengths[:, None]
+    if not (padding := expected.detector and expected.detector.spec.padding):
+        return {"wave": wave, "mask": mask}
+    is_mask = list(expected.arrays.values())[padding.marker].ndim == 2
+    parts = [wave]
+    parts.insert(padding.marker, mask if is_mask else lengths)
+    return expected.arranged(parts)
 
 
 def _like(x: np.ndarray, fitted: np.ndarray, images: bool) -> np.ndarray:
     """Files in the form of the arrays that the detector was fitted on, where that is certain."""
-    if x.shape[1:] in ((*fitted.shape[1:], 1), fitted.shape[1:-1]) and x[0].size == fitted[0].size:
-        x = x.reshape(len(x), *fitted.shape[1:])
+    if x.ndim != fitted.ndim and max(x, fitted, key=np.ndim).shape[-1] == 1:
+        x = x[..., 0] if x.ndim > fitted.ndim else x[..., None]
     if fitted.dtype == (np.uint8 if images else np.int16):
         return np.round(x * (255 if images else 2**15)).astype(fitted.dtype)
     if fitted.max() > 1.001 or fitted.min() < (0 if images else -1.001):
@@ -106,8 +134,9 @@ def _decode_image(path: Path, channels: int) -> np.ndarray:
 
 def _describe_sound(path: Path) -> tuple[str, int, int]:
     info = soundfile.info(path)
-    form = f"{info.frames} samples at {info.samplerate} Hz in {info.channels} channels"
-    return form, info.frames, info.channels
+    if not info.frames:
+        raise ValueError("it holds no sound")
+    return f"at {info.samplerate} Hz in {info.channels} channels", info.frames, info.channels
 
 
 def _decode_sound(path: Path, channels: int) -> np.ndarray:

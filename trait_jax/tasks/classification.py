@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from trait_jax.arrays import PyTree, check
+from trait_jax.models import by_path
 from trait_jax.tasks.protocol import FAR, Goal
 
 
@@ -17,16 +18,16 @@ class _ClassGoal:
     task: "Classification" = field(metadata={"static": True})
     targeted: bool = field(metadata={"static": True})
 
-    def _leads(self, outputs: jax.Array) -> jax.Array:
+    def _leads(self, outputs: PyTree) -> jax.Array:
         logits = self.task.logits(outputs)
         own = jnp.arange(logits.shape[1]) == self.label[:, None]
         return jnp.where(own, FAR, jnp.where(own, logits, 0).sum(axis=1, keepdims=True) - logits)
 
-    def margins(self, outputs: jax.Array) -> jax.Array:
+    def margins(self, outputs: PyTree) -> jax.Array:
         leads = self._leads(outputs)
         return -leads.min(axis=1, keepdims=True) if self.targeted else leads
 
-    def loss(self, outputs: jax.Array) -> jax.Array:
+    def loss(self, outputs: PyTree) -> jax.Array:
         # The label's log-odds: the gradient points where the cross-entropy's does, but it does
         # not underflow on a confident model.
         log_odds = -jax.nn.logsumexp(-self._leads(outputs), axis=1)
@@ -35,44 +36,49 @@ class _ClassGoal:
 
 @dataclass(frozen=True)
 class Classification:
-    """Outputs are logits, or log-probabilities, of shape `(batch, classes)`."""
+    """Outputs are logits, or log-probabilities, of shape `(batch, classes)`.
 
-    def logits(self, outputs: jax.Array) -> jax.Array:
-        return outputs.astype(jnp.promote_types(outputs.dtype, jnp.float32))
+    In a pytree of outputs, they are the only array or the one named `logits`.
+    """
+
+    def logits(self, outputs: PyTree) -> jax.Array:
+        logits = _unwrapped(outputs)
+        return logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
 
     def validate(self, outputs: PyTree) -> None:
+        outputs = _unwrapped(outputs)
         shape: tuple[int, ...] = getattr(outputs, "shape", ())
         if len(shape) != 2 or shape[1] < 2:
             raise ValueError(
                 "Classification needs logits of shape (batch, classes), got "
                 f"{jax.tree.map(np.shape, outputs)}. Pass task='binary' or task='regression' "
-                "for other outputs."
+                "for other outputs. Among several arrays, name them `logits`."
             )
         check(_refuse_softmax, outputs)
 
-    def loss(self, outputs: jax.Array, reference: jax.Array) -> jax.Array:
+    def loss(self, outputs: PyTree, reference: PyTree) -> jax.Array:
         soft_label = jax.nn.softmax(self.logits(reference))
         return -(soft_label * jax.nn.log_softmax(self.logits(outputs))).sum(axis=-1)
 
-    def vector(self, outputs: jax.Array) -> jax.Array:
+    def vector(self, outputs: PyTree) -> jax.Array:
         logits = self.logits(outputs)
         return logits - logits.mean(axis=-1, keepdims=True)
 
-    def labels(self, outputs: jax.Array) -> jax.Array:
+    def labels(self, outputs: PyTree) -> jax.Array:
         return self.logits(outputs).argmax(axis=-1)
 
-    def correct(self, outputs: jax.Array, y: jax.Array) -> jax.Array:
+    def correct(self, outputs: PyTree, y: jax.Array) -> jax.Array:
         return self.labels(outputs) == self._as_labels(y, outputs)
 
-    def goal(self, outputs: jax.Array, y: jax.Array, target: jax.Array | None) -> Goal:
+    def goal(self, outputs: PyTree, y: jax.Array, target: jax.Array | None) -> Goal:
         label = self._as_labels(y if target is None else target, outputs)
         return _ClassGoal(label, self, targeted=target is not None)
 
-    def overturning(self, outputs: jax.Array) -> Goal:
+    def overturning(self, outputs: PyTree) -> Goal:
         """`goal` for the outputs' own labels, without the check that would call back to Python."""
         return _ClassGoal(self.labels(outputs), self, targeted=False)
 
-    def _as_labels(self, y: jax.Array, outputs: jax.Array) -> jax.Array:
+    def _as_labels(self, y: jax.Array, outputs: PyTree) -> jax.Array:
         rows, classes = self.logits(outputs).shape
         y = jnp.asarray(y)
         if y.shape not in ((rows,), (rows, 1)):
@@ -86,6 +92,12 @@ class Classification:
 
         check(in_range, y)
         return y.reshape(rows).astype(jnp.int32)
+
+
+def _unwrapped(outputs: PyTree) -> PyTree:
+    """The logits, or else the outputs as they are, which `validate` then refuses."""
+    named = by_path(outputs)
+    return next(iter(named.values())) if len(named) == 1 else named.get("logits", outputs)
 
 
 def _refuse_softmax(outputs: jax.Array) -> None:
@@ -103,11 +115,12 @@ def _refuse_softmax(outputs: jax.Array) -> None:
 class Binary(Classification):
     """Outputs are one logit per input, of shape `(batch,)` or `(batch, 1)`."""
 
-    def logits(self, outputs: jax.Array) -> jax.Array:
-        logit = super().logits(outputs).reshape(len(outputs))
+    def logits(self, outputs: PyTree) -> jax.Array:
+        logit = super().logits(outputs).ravel()
         return jnp.stack([jnp.zeros_like(logit), logit], axis=-1)
 
     def validate(self, outputs: PyTree) -> None:
+        outputs = _unwrapped(outputs)
         shape = getattr(outputs, "shape", ())
         if not shape or shape[1:] not in ((), (1,)):
             raise ValueError(

@@ -1,6 +1,7 @@
 """What the text attacks share: the model as a judge, and the outcome."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import numpy as np
@@ -8,9 +9,8 @@ from jax.typing import ArrayLike
 
 from trait_jax.arrays import PyTree, in_batches
 from trait_jax.attacks._run import AttackResult
-from trait_jax.compiling import jit
-from trait_jax.models import Model, as_pytree_function
-from trait_jax.tasks import Classification, Task, as_task
+from trait_jax.models import Model, as_pytree_function, forward
+from trait_jax.tasks import Classification, Goal, Task, as_task
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,18 +31,18 @@ class Judge:
             raise ValueError(f"The text attacks need a classifier, not {self.task}.")
 
     def skipped(self, x: PyTree, y: ArrayLike) -> np.ndarray:
-        outputs = in_batches(lambda rows: _forward(self.model, rows), x, size=32, fill=True)
+        outputs = in_batches(partial(forward, self.model), x, size=32, fill=True)
         self.task.validate(outputs)
         return ~np.asarray(self.task.correct(outputs, y))
 
     def __call__(self, x: PyTree, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log-odds of each label, and whether the model is fooled."""
-        outputs = in_batches(lambda rows: _forward(self.model, rows), x, size=32, fill=True)
-        logits = np.array(jax.device_get(outputs), float).reshape(len(y), -1)
-        logits = np.pad(logits, ((0, 0), (int(logits.shape[1] == 1), 0)), constant_values=0)
-        own, fooled = logits[np.arange(len(y)), y], logits.argmax(axis=1) != y
-        logits[np.arange(len(y)), y] = -np.inf
-        return own - np.logaddexp.reduce(logits, axis=1), fooled
+
+        def judged(x: PyTree, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+            outputs = forward(self.model, x)
+            return _standing(self.task.goal(outputs, y, None), outputs)
+
+        return jax.device_get(in_batches(judged, x, y, size=32, fill=True))
 
     def result(
         self,
@@ -58,6 +58,6 @@ class Judge:
         return TextResult(x, success, changed, skipped, texts)  # type: ignore[arg-type]
 
 
-@jit
-def _forward(model: Model, x: PyTree) -> PyTree:
-    return model(x)
+@jax.jit
+def _standing(goal: Goal, outputs: PyTree) -> tuple[jax.Array, jax.Array]:
+    return goal.loss(outputs), goal.margins(outputs).min(axis=1) < 0

@@ -35,10 +35,10 @@ class _Tokens:
 
     def gradient(self, x: PyTree, y: np.ndarray) -> np.ndarray:
         def one(x: PyTree, y: jax.Array) -> jax.Array:
-            goal = self.judge.task.goal(jnp.zeros(shape.shape, shape.dtype), y, None)
+            goal = self.judge.task.goal(jax.tree.map(jnp.zeros_like, shapes), y, None)
             return embedding_gradient(self.judge.model, goal, x)[0]
 
-        shape = jax.eval_shape(self.judge.model, take(self.x, np.zeros(32, int)))
+        shapes = jax.eval_shape(self.judge.model, take(self.x, np.zeros(32, int)))
         return np.asarray(in_batches(one, x, y, size=32, fill=True))
 
 

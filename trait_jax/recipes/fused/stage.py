@@ -43,7 +43,8 @@ class Stage:
         self.task: Task = history.task
         if isinstance(self.task, Regression):
             outputs = in_batches(history.target, benign)
-            self.spread = float(np.sqrt(np.var(outputs, axis=0).mean()))
+            values, real = map(np.asarray, (self.task.values(outputs), self.task.real(outputs)))
+            self.spread = float(np.sqrt(np.ma.array(values, mask=~real).var(axis=0).mean()))
             self.task = replace(self.task, tolerance=self.task.tolerance or 0.2 * self.spread)
 
     def clean(self) -> Iterator[tuple[PyTree, np.ndarray]]:
@@ -146,10 +147,10 @@ class Stage:
         labels = task.labels(outputs)
         target = None
         if isinstance(task, Regression):
-            values = task.vector(outputs).shape[1]
-            heading = np.eye(values)[self.rng.integers(values, size=self.size)]
+            ranks = np.asarray(task.real(outputs)).cumsum(axis=1)
+            heading = np.diff(ranks > self.rng.integers(ranks[:, -1])[:, None], prepend=False)
             far = 100 * max(self.spread, task.tolerance) * self.rng.choice([-1, 1], (self.size, 1))
-            target = task.vector(outputs) + far * heading
+            target = task.values(outputs) + far * heading
         elif targeted and isinstance(task, Classification):
             classes = task.vector(outputs).shape[1]
             target = (labels + self.rng.integers(1, classes, self.size)) % classes

@@ -96,5 +96,5 @@ def fit_vocabulary(
     total, traits = within.sum(axis=0), _traits(found[1], earliest[1])
     counts = np.stack([_expected(total - own, traits) for own in within])
     fadings = np.resize(_FADINGS, checkpoints) * rng.uniform(0.8, 1.2, checkpoints)
-    counts, fadings = (jnp.asarray(a, jnp.float32) for a in (counts, fadings))
-    return Vocabulary(counts, jnp.asarray(total == len(ids)), fadings, leaf)
+    arrays = jnp.float32(counts), jnp.asarray(total == len(ids)), jnp.float32(fadings)
+    return Vocabulary(*arrays, leaf)
