@@ -18,14 +18,14 @@ from experiments.runner import Sizes, attack_all
 from trait_jax.history.compression import COMPRESSIONS
 
 _DEFAULT = 8
-_ADAPTIVE = "attacker 2 gets past"
+_ADAPTIVE = {attacker: f"attacker {attacker} gets past" for attacker in (1, 2)}
 
 
 @dataclass(frozen=True)
 class Settings(Sizes, Victim):
     """Detection at 1% FRR for each budget and each compression of the default recipe."""
 
-    budgets: tuple[int, ...] = (2, 5, _DEFAULT)
+    budgets: tuple[int, ...] = (2, 5, _DEFAULT, 12)
     adaptive_inputs: int = 64
     steps: int = 80
     """Of the adaptive attacker."""
@@ -36,7 +36,7 @@ def budget(settings: Settings) -> None:
     groups = {"Table I": TABLE_I, "faint": FAINT}
     attacked = attack_all(history, splits.reporting, TABLE_I + FAINT, settings)
     clean = victims(history, splits.reporting, settings.adaptive_inputs)
-    borrowed = known_history(2, history, settings)
+    borrowed = {attacker: known_history(attacker, history, settings) for attacker in _ADAPTIVE}
 
     def detection(fit: fitting.Fitted, most: int | None = None) -> dict[str, Any]:
         rates = {name: fit.rejected(result.inputs[:most]) for name, result in attacked.items()}
@@ -48,10 +48,13 @@ def budget(settings: Settings) -> None:
         say(f"A budget of {passes}")
         recipe = "fused" if passes == _DEFAULT else {"budget": passes}
         fit = fitting.fitted(history, splits.benign, recipe, settings)
-        known = surrogates(borrowed, splits.tuning, recipe, settings, 1)
         options = {"eps": 8 / 255, "bits": 8, "steps": settings.steps, "methods": ("joint",)}
-        passed = outcome(fit, clean, evaded(fit, known, clean, **options))["fooled and accepted"]
-        budgets.append({"budget": passes, **detection(fit), _ADAPTIVE: passed})
+        budgets.append(row := {"budget": passes, **detection(fit)})
+        for attacker, label in _ADAPTIVE.items():
+            known = surrogates(borrowed[attacker], splits.tuning, recipe, settings, 1)
+            row[label] = outcome(fit, clean, evaded(fit, known, clean, **options))[
+                "fooled and accepted"
+            ]
 
     compressions, default = [], fitting.fitted(history, splits.benign, "fused", settings).detector
     kept = [step - history.steps[0] for step in default.history.steps[:-1]]
@@ -75,12 +78,13 @@ def budget(settings: Settings) -> None:
         axes.plot(
             settings.budgets, [float(b[group]) for b in budgets], "o-", label=f"{group}, rejected"
         )
-    axes.plot(settings.budgets, [100 * b[_ADAPTIVE].value for b in budgets], "x--", label=_ADAPTIVE)
+    for label in _ADAPTIVE.values():
+        axes.plot(settings.budgets, [100 * b[label].value for b in budgets], "x--", label=label)
     axes.set(xlabel="budget, in forward passes", ylabel="%")
     axes.legend()
     figure.savefig(folder / "budget.png", dpi=90)
     text = (
-        f"# Budget and compression\n\n{model}. In %, at 1% FRR. The adaptive attacker aims at one "
+        f"# Budget and compression\n\n{model}. In %, at 1% FRR. Each adaptive attacker aims at one "
         f"surrogate of the same budget, at 8/255, on {len(clean.y)} inputs.\n\n"
         f"{records(budgets)}\n\n"
         "![Detection over the budget](budget.png)\n\nThe default detector with its checkpoints "

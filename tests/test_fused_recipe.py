@@ -193,6 +193,18 @@ def test_the_forecast_reads_a_fitted_row_as_it_would_a_new_one():
     assert forecast.pooled().errors(old, nowhere)[0].var() < 0.8 * fresh
 
 
+def test_few_fitted_rows_are_no_less_strange_than_new_ones():
+    rng = np.random.default_rng(0)
+    old, new = (
+        Observed(*(rng.normal(size=(300, *s)).astype("f") for s in ((2,), (128,), (2, 1), (8,))))
+        for _ in range(2)
+    )
+    forecast = Forecast.fit(old, np.arange(300))
+    fitted = forecast.errors(old, np.arange(300) % 4)[1]
+    fresh = forecast.pooled().errors(new, np.zeros(300, int))[1]
+    assert abs(fitted.mean() - fresh.mean()) < 0.3 * fresh.std()
+
+
 def test_the_choice_skips_useless_checkpoints_and_copies_of_the_target(benign):
     real = digit_checkpoints()
     run = [mlp_params(seed, 64, 10) for seed in range(1, 6)] + real[:-1] + [real[-1]] * 9

@@ -35,7 +35,7 @@ _CASES: dict[str, tuple[Any, ...]] = {
     "Boundary": (
         16,
         "L2",
-        own("boundary", steps=3000),
+        own("boundary", steps=2000),  # Enough to get as near as either of the others.
         art("BoundaryAttack", targeted=False, max_iter=200, verbose=False),
         foolbox("BoundaryAttack", steps=5000),
     ),

@@ -6,6 +6,7 @@ from functools import partial
 from multiprocessing import get_context
 from typing import Any
 
+import jax
 import numpy as np
 from flax import nnx
 
@@ -17,15 +18,26 @@ from experiments.models.images import cnn, resnet18
 from trait_jax.evaluation.metrics import seconds
 
 _CAP = 4 * 2**30
+_INPUTS = 1000
 
 
-def _large_fit(benign: np.ndarray) -> tuple[int, int]:
-    """In a process of its own: the bytes of the checkpoints, and the process's peak."""
+def _large_fit(benign: np.ndarray) -> tuple[int, int, float]:
+    """In a process of its own: the bytes of the checkpoints, the process's peak, and seconds."""
+    resource.setrlimit(resource.RLIMIT_DATA, (_CAP, _CAP))
     model = resnet18(3, 10, nnx.Rngs(0))
     run: Any = Drifting(model, 104)
-    tj.fit(tj.History.from_params(model, run), benign, frr=0.1, key=0)
+    taken = seconds(partial(tj.fit, tj.History.from_params(model, run), benign, key=0))
     weights = len(run) * sum(leaf.nbytes for leaf in run.weights.values())
-    return weights, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return weights, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss, taken
+
+
+def _one_pass(benign: np.ndarray) -> float:
+    """Seconds for 30 checkpoints of ResNet18, once compiled."""
+    model = resnet18(3, 10, nnx.Rngs(0))
+    run: Any = Drifting(model, 30)
+    history = tj.History.from_params(model, run).keep()
+    jax.block_until_ready(history.outputs(benign[:64]))
+    return seconds(partial(history.outputs, benign))
 
 
 def measure(victim: Victim) -> tuple[dict[str, Any], str]:
@@ -62,11 +74,15 @@ def measure(victim: Victim) -> tuple[dict[str, Any], str]:
 
     say("Fitting on 104 checkpoints of ResNet18")
     with ProcessPoolExecutor(1, get_context("forkserver")) as pool:
-        weights, peak = pool.submit(_large_fit, x[:48]).result()
+        weights, peak, taken = pool.submit(_large_fit, x[:_INPUTS]).result()
+    one_pass = _one_pass(x[:_INPUTS])
     text = (
         "# Scale\n\nA narrow CNN with made-up checkpoints, once compiled.\n\n"
         f"{records(trials)}\n\nA default fit on 104 made-up checkpoints of ResNet18 "
-        f"({weights / 2**30:.1f} GiB) and 48 inputs peaks at {peak / 2**30:.1f} GiB of resident "
-        f"memory; the aim is under {_CAP // 2**30}."
+        f"({weights / 2**30:.1f} GiB) and {_INPUTS} inputs runs with its allocations capped at "
+        f"{_CAP // 2**30} GiB, and peaks at {peak / 2**30:.1f} GiB of resident memory. It takes "
+        f"{taken:.0f} s, compilation included: {taken / one_pass:.1f} times one pass of 30 such "
+        "checkpoints over those inputs."
     )
-    return {"trials": trials, "checkpoint_bytes": weights, "peak_bytes": peak}, text
+    large = {"checkpoint_bytes": weights, "peak_bytes": peak, "fit": taken, "one_pass": one_pass}
+    return {"trials": trials} | large, text

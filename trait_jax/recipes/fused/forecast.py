@@ -1,7 +1,7 @@
 """Foretells the target's outputs and hidden features from what the other checkpoints saw."""
 
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,7 @@ from trait_jax.recipes.fused.rehearsed import FOLDS
 
 _RIDGES = (0.03, 0.3, 3.0, 30.0)
 _FLOOR = 0.01
+_ROWS_PER_FEATURE = 10
 
 
 class Observed(NamedTuple):
@@ -32,13 +33,14 @@ class Forecast:
     whatever is made from it, with the weights that left its fold out.
 
     Attributes:
-        whitening: Evens out the errors in the hidden features.
+        whitening: Evens out the errors in the hidden features. With few inputs it flatters them
+            too, so each fold then gets one without it.
         spreads: Foretells the logarithm of those errors' size.
     """
 
     blend: Float[Array, " checkpoint"]
     weights: Float[Array, "fold predictor+1 output+feature"]
-    whitening: Float[Array, "feature feature"]
+    whitening: Float[Array, "*fold feature feature"]
     spreads: Float[Array, "fold predictor+1 1"]
 
     def errors(self, seen: Observed, fold: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -50,12 +52,13 @@ class Forecast:
 
         errors = _wanted(seen, self.blend) - expected(self.weights)
         outputs, features = jnp.split(errors, [seen.outputs.shape[1]], axis=1)
-        return outputs, _log_size(features @ self.whitening) - expected(self.spreads)[:, 0]
+        return outputs, _log_size(features, self.whitening, fold) - expected(self.spreads)[:, 0]
 
     def pooled(self) -> "Forecast":
         """One set of weights, for inputs that belong to no fold."""
         weights, spreads = (w.mean(axis=0, keepdims=True) for w in (self.weights, self.spreads))
-        return replace(self, weights=weights, spreads=spreads)
+        whitening = self.whitening[0] if self.whitening.ndim == 3 else self.whitening
+        return Forecast(self.blend, weights, whitening, spreads)
 
     @classmethod
     def fit(cls, seen: Observed, origin: np.ndarray) -> "Forecast":
@@ -66,9 +69,11 @@ class Forecast:
         wanted = np.asarray(_wanted(seen, blend), float)
         parts = [ridge(part) for part in np.split(wanted, [outputs], axis=1)]
         errors = parts[1][1]
-        variances, axes = np.linalg.eigh(errors.T @ errors / len(errors))
-        whitening = axes / np.sqrt(variances + _FLOOR * variances.sum() / max(1, len(axes)) + 1e-12)
-        spreads = ridge(np.asarray(_log_size(errors @ whitening), float)[:, None])[0]
+        if len(np.unique(origin)) < _ROWS_PER_FEATURE * errors.shape[1]:
+            whitening = np.stack([_whitening(errors[rest]) for rest in ridge.rest])
+        else:
+            whitening = _whitening(errors)
+        spreads = ridge(np.asarray(_log_size(errors, whitening, ridge.fold), float)[:, None])[0]
         weights = np.concatenate([weights for weights, _ in parts], axis=-1)
         return cls(blend, *(jnp.asarray(a, jnp.float32) for a in (weights, whitening, spreads)))
 
@@ -77,8 +82,14 @@ def _wanted(seen: Observed, blend: jax.Array) -> jax.Array:
     return jnp.concatenate([seen.outputs - seen.their_outputs @ blend, seen.features], axis=1)
 
 
-def _log_size(errors: jax.Array) -> jax.Array:
-    return jnp.log(jnp.square(errors).sum(axis=1) + 1e-10)
+def _whitening(errors: np.ndarray) -> np.ndarray:
+    variances, axes = np.linalg.eigh(errors.T @ errors / len(errors))
+    return axes / np.sqrt(variances + _FLOOR * variances.sum() / max(1, len(axes)) + 1e-12)
+
+
+def _log_size(errors: Any, whitening: Any, fold: Any) -> jax.Array:
+    sizes = jnp.log(jnp.square(errors @ whitening).sum(axis=-1) + 1e-10)
+    return sizes if sizes.ndim == 1 else sizes[fold, jnp.arange(len(fold))]
 
 
 class _Ridge:
