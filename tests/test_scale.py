@@ -82,7 +82,8 @@ def test_large_checkpoints_are_run_where_they_lie():
     weights = np.random.default_rng(0).standard_normal((3, 2048, 1600), np.float32)
     history = tj.History.from_params(lambda w, x: x @ w, list(weights), target=1)
     x = np.eye(2, 2048, dtype=np.float32)
-    for outputs in (history.outputs(x), jax.jit(tj.History.outputs)(history, x)):
+    closed_over = jax.jit(lambda: history.outputs(x))()
+    for outputs in (closed_over, history.outputs(x), jax.jit(tj.History.outputs)(history, x)):
         np.testing.assert_array_equal(outputs, weights[:, :2].swapaxes(0, 1))
     views = [np.asarray(jax.tree.leaves(model)[0]) for model in history._in_place]
     assert [np.shares_memory(view, np.asarray(history.stack[0])) for view in views] == [True] * 2

@@ -230,8 +230,9 @@ class History:
         if sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)) < _LARGE_BYTES * len(self):
             return []
         host = jax.tree.map(np.asarray, self.stack)
-        views = (jax.device_put(take(host, rank), may_alias=True) for rank in range(len(self) - 1))
-        return [replace(self, deployed=self._weights(entry)).target for entry in views]
+        with jax.ensure_compile_time_eval():  # Or a first call under `jit` would cache its tracers.
+            views = (jax.device_put(take(host, i), may_alias=True) for i in range(len(self) - 1))
+            return [replace(self, deployed=self._weights(entry)).target for entry in views]
 
     def _entry(self, rank: int) -> list[Leaf]:
         if not 0 <= rank < len(self) - 1:
