@@ -1,7 +1,8 @@
 """Helpers for batches: pytrees of arrays that share their first axis."""
 
 import secrets
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias
 
 import jax
@@ -104,8 +105,24 @@ def default_batch_size() -> int:
     return 64 if jax.default_backend() == "cpu" else 512
 
 
+def two_at_a_time(function: Callable[[Any], PyTree], items: Iterable[Any]) -> list[PyTree]:
+    """Like `map`. On a CPU, each program then fills the gaps between the other's operations."""
+    (first, *rest), wide = items, jnp.result_type(float) == np.float64
+
+    def run(item: Any) -> PyTree:
+        with jax.enable_x64(wide):  # A thread does not inherit this.
+            return jax.block_until_ready(function(item))
+
+    with ThreadPoolExecutor(2) as pool:
+        return [run(first), *pool.map(run, rest)]  # The first runs alone, since it may compile.
+
+
 def in_batches(
-    function: Callable[..., PyTree], *batches: PyTree, size: int | None = None, fill: bool = False
+    function: Callable[..., PyTree],
+    *batches: PyTree,
+    size: int | None = None,
+    fill: bool = False,
+    each: Callable[..., Iterable[PyTree]] = map,
 ) -> PyTree:
     """Apply a row-wise function `size` rows at a time, so that memory follows `size`.
 
@@ -115,8 +132,10 @@ def in_batches(
     if total in (0, size) or (total < size and not fill) or is_traced(batches):
         return function(*batches)
     # Slicing on the host compiles nothing, and on CPU copies nothing either.
-    batches, parts = jax.device_get(batches), []
-    for start in range(0, total, size):
-        part = function(*take(batches, np.minimum(np.arange(start, start + size), total - 1)))
-        parts.append(jax.block_until_ready(part))
-    return jax.device_put(take(joined(parts), np.s_[:total]))
+    on_host = jax.device_get(batches)
+
+    def part(start: int) -> PyTree:
+        rows = np.minimum(np.arange(start, start + size), total - 1)
+        return jax.block_until_ready(function(*take(on_host, rows)))
+
+    return jax.device_put(take(joined(list(each(part, range(0, total, size)))), np.s_[:total]))

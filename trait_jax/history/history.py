@@ -1,7 +1,7 @@
 """The checkpoints as one stacked pytree."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
@@ -12,7 +12,7 @@ import numpy as np
 from flax import nnx
 from jax.sharding import Mesh
 
-from trait_jax.arrays import PyTree, in_batches, is_traced, take
+from trait_jax.arrays import PyTree, in_batches, is_traced, take, two_at_a_time
 from trait_jax.compiling import jit
 from trait_jax.history import sources, stacking
 from trait_jax.history.compression import Leaf, expand
@@ -156,10 +156,13 @@ class History:
 
     def outputs(self, x: PyTree) -> PyTree:
         """Every checkpoint's outputs, the target's included: `(batch, checkpoint, ...)`."""
-        others: Iterable[Model] = map(self.other, range(len(self) - 1))
-        if self.shelf is None and (is_traced((self, x)) or not (others := self._in_place)):
-            return in_batches(lambda rows: _outputs(self, rows), x)
-        parts = [in_batches(model, x) for model in others]
+        plain = jax.default_backend() == "cpu" and not (self.placement or is_traced((self, x)))
+        if self.shelf is not None:
+            parts = [in_batches(self.other(rank), x) for rank in range(len(self) - 1)]
+        elif plain and self._in_place:
+            parts = two_at_a_time(lambda model: in_batches(model, x), self._in_place)
+        else:
+            return in_batches(partial(_outputs, self), x, each=two_at_a_time if plain else map)
         parts.insert(self.position, in_batches(self.target, x))
         return jax.tree.map(lambda *leaves: jnp.stack(leaves, axis=1), *parts)
 
@@ -224,8 +227,7 @@ class History:
     def _in_place(self) -> list[Model]:
         """Large checkpoints as views of a CPU's stack, since XLA would copy each one out of it."""
         arrays = [leaf for leaf in self.stack if leaf is not None]
-        plain = all(isinstance(leaf, jax.Array) for leaf in arrays)
-        if self.placement or self.chunk_size or not plain or jax.default_backend() != "cpu":
+        if self.chunk_size or not all(isinstance(leaf, jax.Array) for leaf in arrays):
             return []
         if sum(leaf.nbytes for leaf in jax.tree.leaves(arrays)) < _LARGE_BYTES * len(self):
             return []
