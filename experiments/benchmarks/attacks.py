@@ -1,15 +1,18 @@
 """Our attacks' time beside ART's and foolbox's, with the success and distance that it buys."""
 
-import time
 from functools import partial
 from typing import Any
 
-from experiments.attack_rows import art, attack, judged, own, victims
+from experiments.attack_rows import Attack, art, attack, judged, own, victims
+from experiments.benchmarks.timing import interleaved
 from experiments.cifar10 import Victim
 from experiments.command import records, say
+from experiments.data.splits import Part
+from trait_jax.evaluation.metrics import seconds
 
 foolbox = partial(attack, "foolbox")
 _EPS = 8 / 255
+_PATIENCE = 15.0
 _CASES: dict[str, tuple[Any, ...]] = {
     "PGD, 40 steps": (
         128,
@@ -32,11 +35,17 @@ _CASES: dict[str, tuple[Any, ...]] = {
         own("jsma", theta=0.1, random_target=True),
         art("SaliencyMapMethod", batch_size=32),
     ),
-    "Boundary": (
+    # Ours gets enough steps to end at least as near as the other does.
+    "Boundary, beside ART": (
         16,
         "L2",
-        own("boundary", steps=2000),  # Enough to get as near as either of the others.
+        own("boundary", steps=2600),
         art("BoundaryAttack", targeted=False, max_iter=200, verbose=False),
+    ),
+    "Boundary, beside foolbox": (
+        16,
+        "L2",
+        own("boundary", steps=1500),
         foolbox("BoundaryAttack", steps=5000),
     ),
 }
@@ -46,22 +55,25 @@ def measure(victim: Victim) -> tuple[dict[str, Any], str]:
     splits, history, model = victim.prepare()
     trials: list[dict[str, Any]] = []
     for name, (count, norm, *attacks) in _CASES.items():
-        clean, times = victims(history, splits.reporting, count), []
-        for one in (attacks[0], *attacks):  # Ours runs twice, since the first run compiles.
-            say(f"Timing {name} by {one.maker}")
-            started = time.perf_counter()
-            result = judged(history, clean, one.make(history, clean, victim.seed))
-            times.append(time.perf_counter() - started)
-            if len(times) > 1:
-                is_ours = len(times) == 2
-                trials.append(
-                    {
-                        "attack": f"{name}, {count} inputs",
-                        "by": one.maker,
-                        "success, %": round(100 * result.success.value),
-                        "median distance": f"{norm} {result.distances.get(norm)}",
-                        "seconds": f"{times[-1]:.2f}" + f" (first run {times[0]:.1f})" * is_ours,
-                        "we are faster by": "" if is_ours else f"{times[-1] / times[1]:.1f}x",
-                    }
-                )
+        say(f"Timing {name}")
+        clean, made = victims(history, splits.reporting, count), {}
+
+        def make(one: Attack, clean: Part = clean, made: dict[str, Any] = made) -> Any:
+            made[one.maker] = one.make(history, clean, victim.seed)
+            return made[one.maker]
+
+        first = seconds(partial(make, attacks[0]))  # It compiles.
+        times = interleaved({one.maker: partial(make, one) for one in attacks}, _PATIENCE)
+        for maker, taken in times.items():
+            result, is_ours = judged(history, clean, made[maker]), maker == "trait-jax"
+            trials.append(
+                {
+                    "attack": f"{name}, {count} inputs",
+                    "by": maker,
+                    "success, %": round(100 * result.success.value),
+                    "median distance": f"{norm} {result.distances.get(norm)}",
+                    "seconds": f"{taken:.2f}" + f" (first run {first:.1f})" * is_ours,
+                    "we are faster by": "" if is_ours else f"{taken / times['trait-jax']:.1f}x",
+                }
+            )
     return {"trials": trials}, f"# Attacks beside ART and foolbox\n\n{model}.\n\n{records(trials)}"

@@ -13,7 +13,7 @@ from flax import nnx
 from jax.sharding import Mesh
 
 from trait_jax.arrays import PyTree, in_batches, is_traced, take, two_at_a_time
-from trait_jax.compiling import jit
+from trait_jax.compiling import EIGEN, jit
 from trait_jax.history import sources, stacking
 from trait_jax.history.compression import Leaf, expand
 from trait_jax.history.gathering import gather
@@ -275,7 +275,7 @@ def _forward(apply: Apply, weights: PyTree, x: PyTree) -> PyTree:
     return call(apply, weights, x)
 
 
-@jit
+@partial(jit, options=EIGEN)  # A loop takes one checkpoint at a time already.
 def _outputs(history: History, x: PyTree) -> PyTree:
     return history.run(_all_outputs, None, x)
 
