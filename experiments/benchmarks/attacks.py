@@ -54,16 +54,17 @@ _CASES: dict[str, tuple[Any, ...]] = {
 def measure(victim: Victim) -> tuple[dict[str, Any], str]:
     splits, history, model = victim.prepare()
     trials: list[dict[str, Any]] = []
+    made: dict[str, Any] = {}
+
+    def make(one: Attack, clean: Part) -> Any:
+        made[one.maker] = one.make(history, clean, victim.seed)
+        return made[one.maker]
+
     for name, (count, norm, *attacks) in _CASES.items():
         say(f"Timing {name}")
-        clean, made = victims(history, splits.reporting, count), {}
-
-        def make(one: Attack, clean: Part = clean, made: dict[str, Any] = made) -> Any:
-            made[one.maker] = one.make(history, clean, victim.seed)
-            return made[one.maker]
-
-        first = seconds(partial(make, attacks[0]))  # It compiles.
-        times = interleaved({one.maker: partial(make, one) for one in attacks}, _PATIENCE)
+        clean = victims(history, splits.reporting, count)
+        first = seconds(partial(make, attacks[0], clean))  # It compiles.
+        times = interleaved({one.maker: partial(make, one, clean) for one in attacks}, _PATIENCE)
         for maker, taken in times.items():
             result, is_ours = judged(history, clean, made[maker]), maker == "trait-jax"
             trials.append(
