@@ -47,19 +47,18 @@ def test_it_holds_no_pickle_and_no_benign_input(detector, benign, tmp_path):
     assert min(np.abs(rows - image.ravel()).max(axis=1).min() for image in benign) > 0.05
 
 
-def test_a_manifest_cannot_name_code_to_run(paper, tmp_path):
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        pytest.param('"DeepSVDD"', '"Popen"', "Unknown entry", id="code to run"),
+        pytest.param('"columns"', '"shares"', "InputSpec is from another version", id="a field"),
+    ],
+)
+def test_a_manifest_that_names_something_unknown_is_refused(paper, tmp_path, old, new, message):
     paper.save(tmp_path)
     manifest = tmp_path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"DeepSVDD"', '"Popen"'))
-    with pytest.raises(ValueError, match="Unknown entry"):
-        tj.load(tmp_path, mlp)
-
-
-def test_a_class_with_unknown_fields_asks_for_a_new_fit(paper, tmp_path):
-    paper.save(tmp_path)
-    manifest = tmp_path / "manifest.json"
-    manifest.write_text(manifest.read_text().replace('"columns"', '"shares"'))
-    with pytest.raises(ValueError, match="InputSpec is from another version"):
+    manifest.write_text(manifest.read_text().replace(old, new))
+    with pytest.raises(ValueError, match=message):
         tj.load(tmp_path, mlp)
 
 

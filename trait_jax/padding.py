@@ -12,6 +12,11 @@ from trait_jax.arrays import PyTree, agree, is_traced, per_row, take, with_leaf
 from trait_jax.models import Model, by_path
 
 
+def as_mask(marker: Any, length: int) -> Any:
+    """True where real, from a mask or from lengths. A NumPy array stays one."""
+    return marker != 0 if marker.ndim == 2 else marker[:, None] > np.arange(length)
+
+
 @dataclass(frozen=True)
 class Padding:
     """Arrays are numbered as the leaves of the input. The length is their second axis.
@@ -30,8 +35,7 @@ class Padding:
         return jax.tree.leaves(x)[self.padded[0]].shape[1]
 
     def real(self, x: PyTree) -> Bool[Array, "batch length"]:
-        marker = jax.tree.leaves(x)[self.marker]
-        return marker != 0 if marker.ndim == 2 else marker[:, None] > np.arange(self.length(x))
+        return as_mask(jax.tree.leaves(x)[self.marker], self.length(x))
 
     def blank(self, x: PyTree) -> PyTree:
         """With the fills in place of whatever the padding held."""

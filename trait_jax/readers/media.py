@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 
 from trait_jax import limits
 from trait_jax.arrays import PyTree
+from trait_jax.padding import as_mask
 from trait_jax.readers.loaded import Expected, Loaded
 
 T = TypeVar("T")
@@ -77,7 +78,7 @@ def read_folder(folder: Path, expected: Expected) -> Loaded:
 
 def _with_lengths(wave: np.ndarray, lengths: np.ndarray, expected: Expected) -> PyTree:
     """In the detector's own form, or else as `{"wave": ..., "mask": ...}`."""
-    mask = np.arange(wave.shape[1]) < lengths[:, None]
+    mask = as_mask(lengths, wave.shape[1])
     if not (padding := expected.detector and expected.detector.spec.padding):
         return {"wave": wave, "mask": mask}
     is_mask = list(expected.arrays.values())[padding.marker].ndim == 2

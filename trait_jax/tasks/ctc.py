@@ -10,6 +10,7 @@ import optax
 from jaxtyping import Array, Bool, Float, Int
 
 from trait_jax.arrays import PyTree, check
+from trait_jax.padding import as_mask
 from trait_jax.tasks.protocol import Goal
 
 
@@ -52,10 +53,8 @@ class CTC:
         self, outputs: PyTree
     ) -> tuple[Float[Array, "batch frame symbol"], Bool[Array, "batch frame"]]:
         logits, *rest = sorted(jax.tree.leaves(outputs), key=lambda leaf: -leaf.ndim)
-        real = rest[0] if rest else jnp.full(len(logits), logits.shape[1])
-        if real.ndim == 1:
-            real = jnp.arange(logits.shape[1]) < real[:, None]
-        return logits.astype(jnp.promote_types(logits.dtype, jnp.float32)), real.astype(bool)
+        real = as_mask(rest[0], logits.shape[1]) if rest else jnp.ones(logits.shape[:2], bool)
+        return logits.astype(jnp.promote_types(logits.dtype, jnp.float32)), jnp.asarray(real)
 
     def validate(self, outputs: PyTree) -> None:
         logits, *rest = sorted(map(np.shape, jax.tree.leaves(outputs)), key=len, reverse=True)

@@ -9,6 +9,7 @@ from jaxtyping import Array, Bool, Float
 
 from trait_jax.arrays import PyTree, flat, per_row
 from trait_jax.inputs import as_arrays
+from trait_jax.padding import as_mask
 from trait_jax.tasks.protocol import Goal
 
 
@@ -44,10 +45,8 @@ def _parts(outputs: PyTree) -> tuple[list[jax.Array], list[jax.Array]]:
 
 
 def _real(values: jax.Array, markers: list[jax.Array]) -> jax.Array:
-    real = markers[0] if markers else jnp.ones(len(values), bool)
-    if markers and real.ndim == 1:
-        real = jnp.arange(values.shape[1]) < real[:, None]
-    return jnp.broadcast_to(per_row(real.astype(bool), values), values.shape)
+    real = as_mask(markers[0], values.shape[1]) if markers else jnp.ones(len(values), bool)
+    return jnp.broadcast_to(per_row(real, values), values.shape)
 
 
 def _side_by_side(arrays: list[jax.Array]) -> jax.Array:

@@ -16,7 +16,7 @@ from trait_jax.recipes.fused.dice import Dice
 from trait_jax.recipes.fused.evidence import Kit, needed
 from trait_jax.recipes.fused.families import FAMILIES
 from trait_jax.recipes.fused.swaps import SWAPS, swap
-from trait_jax.tasks import Classification, Goal, Regression, Task
+from trait_jax.tasks import Classification, Goal, Regression, Task, overturning
 from trait_jax.tokens import find_tokens
 
 _COPIES = {"moved": 1.5, "noisy": 0.5, "grainy": 0.5, "compressed": 0.8}
@@ -154,4 +154,4 @@ class Stage:
         elif targeted and isinstance(task, Classification):
             classes = task.vector(outputs).shape[1]
             target = (labels + self.rng.integers(1, classes, self.size)) % classes
-        return task.goal(outputs, labels, target), task.goal(outputs, labels, None)
+        return task.goal(outputs, labels, target), overturning(task, outputs)
